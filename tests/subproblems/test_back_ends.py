@@ -1,0 +1,158 @@
+"""The back ends agree with each other and with the literal subproblem."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import dcmodel as dc
+import oracles
+
+N, M = 80, 6
+rng = np.random.default_rng(0)
+X = rng.normal(size=(N, M))
+SIGNAL = X @ [0.8, -0.6, 0.3, 0, 0, 0] + 0.2
+Y = SIGNAL + 0.3 * rng.normal(size=N)
+LABELS = SIGNAL + rng.logistic(size=N) > 0
+COUNTS = rng.poisson(np.exp(SIGNAL))
+
+SMOOTH = {
+    "squared": lambda pred: dc.squared_loss(pred, Y),
+    "weighted": lambda pred: dc.squared_loss(pred, Y, sample_weight=1 + COUNTS),
+    "logistic": lambda pred: dc.logistic_loss(pred, LABELS),
+    "poisson": lambda pred: dc.poisson_loss(pred, COUNTS),
+}
+KINKED = {
+    "huber": lambda pred: dc.huber_loss(pred, Y, 0.3),
+    "quantile": lambda pred: dc.quantile_loss(pred, Y, 0.3),
+    "hinge": lambda pred: dc.hinge_loss(pred, LABELS),
+    "root": lambda pred: cp.norm2(pred - Y) / np.sqrt(N),
+}
+POLYHEDRA = {
+    "free": lambda w: [],
+    "box": lambda w: [w >= -0.25, w <= 0.5],
+    "simplex": lambda w: [w >= 0, cp.sum(w) == 1],
+    "ordered": lambda w: [cp.diff(w) <= 0],
+}
+SETS = POLYHEDRA | {"ball": lambda w: [cp.norm2(w) <= 0.5]}
+BACK_ENDS = {"newton": "newton", "conic": "conic", "CLARABEL": "cvxpy"}
+
+
+def regression(loss, feasible_set, penalty):
+    w, b = cp.Variable(M), cp.Variable()
+    return dc.Model(loss(X @ w + b), penalty(w), feasible_set(w)), w, b
+
+
+def gentle_mcp(w):
+    """Less curved than any smooth loss here, so that the minimiser is unique."""
+    return dc.mcp(w, 0.05, 30)
+
+
+@pytest.mark.parametrize("loss", SMOOTH)
+@pytest.mark.parametrize("feasible_set", POLYHEDRA)
+def test_all_back_ends_find_the_unique_minimiser(loss, feasible_set):
+    model, w, b = regression(SMOOTH[loss], POLYHEDRA[feasible_set], gentle_mcp)
+    start = {w: np.zeros(M), b: 0.0}
+    results = [model.solve(start=start, solver=solver) for solver in BACK_ENDS]
+    assert [result.backend for result in results] == list(BACK_ENDS.values())
+    for result in results:
+        assert result.certificate.verdict == "stationary"
+        assert result.objective == pytest.approx(results[0].objective, abs=1e-7)
+        assert result[w] == pytest.approx(results[0][w], abs=1e-4)
+        assert result[b] == pytest.approx(results[0][b], abs=1e-4)
+
+
+@pytest.mark.parametrize("loss", KINKED)
+@pytest.mark.parametrize("feasible_set", ["free", "simplex", "ball"])
+@pytest.mark.parametrize("solver", ["conic", "CLARABEL"])
+def test_a_convex_penalty_gives_the_optimum_of_cvxpy(loss, feasible_set, solver):
+    model, w, b = regression(
+        KINKED[loss], SETS[feasible_set], lambda w: 0.05 * cp.norm1(w)
+    )
+    objective = KINKED[loss](X @ w + b) + 0.05 * cp.norm1(w)
+    problem = cp.Problem(cp.Minimize(objective), SETS[feasible_set](w))
+    optimum = problem.solve(solver="CLARABEL")
+    assert model.solve(solver=solver).objective == pytest.approx(optimum, abs=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "quantile", "root"])
+@pytest.mark.parametrize("feasible_set", ["free", "simplex", "ball"])
+@pytest.mark.parametrize(
+    "penalty",
+    [lambda w: dc.scad(w, 0.1), lambda w: 0.2 * dc.k_sparsity(w, 2)],
+    ids=["scad", "k_sparsity"],
+)
+def test_the_answer_solves_the_subproblem_of_each_active_piece(
+    loss, feasible_set, penalty
+):
+    model, w, b = regression((SMOOTH | KINKED)[loss], SETS[feasible_set], penalty)
+    result = model.solve(start={w: np.zeros(M), b: 0.0})
+    pieces = list(model.active_pieces(result))
+    assert pieces
+    for piece in pieces:
+        subproblem = model.subproblem(piece)
+        w.value, b.value = result[w], result[b]
+        here = subproblem.objective.value
+        assert subproblem.solve(solver="CLARABEL") == pytest.approx(here, abs=1e-6)
+
+
+def test_the_subproblems_of_a_tie_are_ordinary_problems_with_different_answers():
+    w = cp.Variable(1)
+    model = dc.Model(cp.sum_squares(w - 2) / 2, dc.capped_l1(w, 1))
+    answers = []
+    for piece in model.active_pieces(np.ones(1)):
+        subproblem = model.subproblem(piece)
+        assert isinstance(subproblem, cp.Problem)
+        subproblem.solve(solver="CLARABEL")
+        answers.append(w.value.item())
+    assert sorted(answers) == pytest.approx([1, 2], abs=1e-5)
+
+
+def test_a_working_set_misses_no_column_of_a_wide_problem():
+    X, y = oracles.correlated_regression(0, 30, 150, 8, rho=0.5)
+    w = cp.Variable(150)
+    loss, penalty = dc.squared_loss(X @ w, y), 0.05 * cp.norm1(w)
+    constraints = [cp.sum(w) == 1, w <= 0.5]
+    problem = cp.Problem(cp.Minimize(loss + penalty), constraints)
+    optimum = problem.solve(solver="CLARABEL")
+    for solver in ("newton", "conic"):
+        result = dc.Model(loss, penalty, constraints).solve(solver=solver)
+        assert result.objective == pytest.approx(optimum, abs=1e-6)
+        assert np.count_nonzero(result[w]) < 50
+
+
+def test_a_linear_programming_solver_serves_a_piecewise_linear_model():
+    model, w, b = regression(
+        KINKED["quantile"], SETS["box"], lambda w: 0.05 * dc.capped_l1(w, 0.2)
+    )
+    result = model.solve(start={w: np.zeros(M), b: 0.0}, solver="HIGHS")
+    assert result.backend == "cvxpy"
+    assert model.certify(result).verdict == "stationary"
+
+
+@pytest.mark.parametrize(
+    ("loss", "feasible_set", "backend"),
+    [
+        ("squared", "simplex", "newton"),
+        ("logistic", "free", "newton"),
+        ("quantile", "free", "conic"),
+        ("squared", "ball", "conic"),
+    ],
+)
+def test_the_back_end_is_chosen_from_the_structure(loss, feasible_set, backend):
+    model, w, b = regression((SMOOTH | KINKED)[loss], SETS[feasible_set], gentle_mcp)
+    assert model.solve(start={w: np.zeros(M), b: 0.0}).backend == backend
+
+
+@pytest.mark.parametrize("solver", BACK_ENDS)
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+@pytest.mark.parametrize("rescaled", ["X", "y", "both"])
+def test_the_answer_does_not_depend_on_units(solver, scale, rescaled):
+    def fit(x_unit, y_unit):
+        w = cp.Variable(M)
+        loss = dc.squared_loss((x_unit * X) @ w, y_unit * Y)
+        penalty = x_unit**2 * dc.mcp(w, 0.05 * y_unit / x_unit, 30)
+        result = dc.Model(loss, penalty).solve(start=np.zeros(M), solver=solver)
+        return result[w] * x_unit / y_unit
+
+    units = {"X": (scale, 1), "y": (1, scale), "both": (scale, scale)}[rescaled]
+    assert fit(*units) == pytest.approx(fit(1, 1), abs=1e-5)
