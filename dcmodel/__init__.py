@@ -1,0 +1,60 @@
+"""Difference-of-convex learning over cvxpy, with certified d-stationary points."""
+
+from dcmodel.errors import (
+    ConvergenceWarning,
+    InfeasibleError,
+    ModelError,
+    UnboundedError,
+)
+from dcmodel.model import ConstrainedModel, Model
+from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.results import Certificate, Iteration, Path, Result, Status, Verdict
+from dcmodel.terms.losses import (
+    hinge_loss,
+    huber_loss,
+    logistic_loss,
+    poisson_loss,
+    quantile_loss,
+    squared_loss,
+)
+from dcmodel.terms.penalties import (
+    capped_l1,
+    folded_concave,
+    k_sparsity,
+    l1_minus_l2,
+    log_penalty,
+    mcp,
+    scad,
+    transformed_l1,
+)
+
+__all__ = [
+    "ActivePieces",
+    "Certificate",
+    "ConstrainedModel",
+    "ConvergenceWarning",
+    "InfeasibleError",
+    "Iteration",
+    "Model",
+    "ModelError",
+    "Path",
+    "Piece",
+    "Result",
+    "Status",
+    "UnboundedError",
+    "Verdict",
+    "capped_l1",
+    "folded_concave",
+    "hinge_loss",
+    "huber_loss",
+    "k_sparsity",
+    "l1_minus_l2",
+    "log_penalty",
+    "logistic_loss",
+    "mcp",
+    "poisson_loss",
+    "quantile_loss",
+    "scad",
+    "squared_loss",
+    "transformed_l1",
+]

@@ -1,0 +1,70 @@
+"""Array types, and the reading of users' numbers."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from dcmodel.errors import ModelError
+
+Array = NDArray[Any]
+Matrix = Any  # a dense array or a SciPy sparse array
+
+
+def finite_array(value: Any, name: str) -> Array:
+    """Return `value` as a new array of finite floats, or say why it is not one."""
+    if np.ma.is_masked(value):
+        raise ModelError(f"{name} has masked entries; fill or remove them.")
+    if np.iscomplexobj(value):
+        raise ModelError(f"{name} is complex; only real numbers are supported.")
+    try:
+        array = np.array(dense(value), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{name} is not an array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        raise ModelError(f"{name} contains NaN or infinity.")
+    return array
+
+
+def dense(matrix: Matrix) -> Array:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
+
+
+def compact(matrix: Matrix) -> Matrix:
+    """Store a sparse matrix densely when that is no larger, and so faster."""
+    rows, columns = matrix.shape
+    return matrix.toarray() if 3 * matrix.nnz > 2 * rows * columns else matrix
+
+
+def selector(index: Array, width: int, factor: Array | float = 1.0) -> Matrix:
+    """The sparse matrix of v -> factor * v[index]."""
+    entries = np.broadcast_to(factor, len(index)).astype(float)
+    rows = np.arange(len(index) + 1)
+    return sp.csr_array((entries, index, rows), shape=(len(index), width))
+
+
+def scale_rows(factor: Array, matrix: Matrix) -> Matrix:
+    scaled = matrix * factor[:, None]
+    return scaled.tocsr() if sp.issparse(scaled) else scaled
+
+
+def scale_columns(matrix: Matrix, factor: Array | float) -> Matrix:
+    scaled = matrix * factor
+    return scaled.tocsr() if sp.issparse(scaled) else scaled
+
+
+def row_maxima(matrix: Matrix) -> Array:
+    """The largest magnitude in each row, or 1 for a row of zeros."""
+    if 0 in matrix.shape:
+        return np.ones(matrix.shape[0])
+    largest = dense(abs(matrix).max(axis=1)).ravel()
+    return np.where(largest > 0, largest, 1.0)
+
+
+def largest_entries(score: Array, count: int) -> Array:
+    """Indices of the `count` largest scores, leaving out those not above zero."""
+    positive = np.flatnonzero(score > 0)
+    if len(positive) <= count:
+        return positive
+    return positive[np.argpartition(score[positive], -count)[-count:]]

@@ -1,0 +1,1 @@
+"""Deciding whether a point is stationary, and showing the evidence."""

@@ -1,0 +1,191 @@
+"""The steepest feasible direction of one piece, as a small cone program.
+
+The solver's answer is not trusted. Its multipliers are projected on their cones and a
+lower bound on the slope is recomputed from them, so a bad solve can only fail to prove.
+"""
+
+from typing import NamedTuple
+
+import clarabel
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import (
+    Array,
+    Matrix,
+    row_maxima,
+    scale_columns,
+    scale_rows,
+    selector,
+)
+from dcmodel.certify.rates import Range, Rates
+from dcmodel.pieces.tangent import Tangent
+from dcmodel.subproblems.cone import ConeProgram, Cost
+
+_STEEP = 1e4  # costs are capped here, which can only lower the bound
+
+
+class Slope(NamedTuple):
+    residual: float  # no direction in the unit box falls faster than this
+    found: float  # and this one falls this fast
+    direction: Array
+    multiplier: float  # of the budget
+
+
+def reaches(tangent: Tangent, extent: Array) -> tuple[Array, Array]:
+    """Bounds on the moves of candidates and ties, when |d| <= extent."""
+    t = tangent
+    direct, ties = abs(t.rows) @ extent, np.zeros(t.ties)
+    candidates = direct
+    for _ in t.layers:
+        candidates = direct + abs(t.inner) @ ties
+        largest = np.maximum.reduceat(candidates, np.cumsum(t.sizes) - t.sizes)
+        ties = largest * np.where(t.take, t.take, np.sqrt(t.sizes))
+    return direct + abs(t.inner) @ ties, ties
+
+
+class Directional:
+    """Variables: z = d * scale in [-1, 1], then the epigraphs of the convex ties.
+
+    The rows are A v = 0 (the first `equalities`), A v <= 0, then second-order cones.
+    """
+
+    def __init__(self, rates: Rates) -> None:
+        self.rates, region, size = rates, rates.program.region, len(rates.x)
+        self.extent = 1 / rates.scales
+        roots = sp.csr_array(rates.root_gradients * self.extent)
+        ties, self.balls = sp.csr_array((0, size)), np.zeros(0, int)
+        if not rates.is_plain and rates.tangent.ties:
+            roots, ties = self._lift(rates.tangent, roots)
+        self.width = roots.shape[1]
+        order = rates.rows[np.argsort(~region.equal[rates.rows], kind="stable")]
+        linear = sp.csr_array(scale_columns(region.A[order], self.extent))
+        linear.resize((len(order), self.width))
+        flat = sp.vstack([linear, roots[1 : 1 + rates.curved.size]], format="csr")
+        self.A = sp.vstack([scale_rows(1 / row_maxima(flat), flat), ties], format="csc")
+        self.equalities = int(region.equal[order].sum())
+        self.objective = roots[[0]].toarray()[0]
+        self.spending = roots[[-1]].toarray()[0] * rates.rest_of_g
+        self.lower = np.r_[
+            np.where(rates.blocked[1], 0.0, -1.0), np.full(self.width - size, -np.inf)
+        ]
+        self.upper = np.r_[
+            np.where(rates.blocked[0], 0.0, 1.0), np.full(self.width - size, np.inf)
+        ]
+
+    def _lift(self, t: Tangent, roots: Matrix) -> tuple[Matrix, Matrix]:
+        """Columns for ties, thresholds and overshoots, each scaled to lie in [-2, 2]."""
+        size = len(self.extent)
+        unit = reaches(t, self.extent)[1]
+        unit = np.where(unit > 0, unit, 1.0)
+        many = np.flatnonzero(t.take > 1)
+        among = np.flatnonzero(t.take[t.owner] > 1)
+        width = size + t.ties + len(many) + len(among)
+
+        def padded(*blocks: Matrix) -> Matrix:
+            joined = sp.hstack(blocks, format="csr")
+            joined.resize((joined.shape[0], width))
+            return joined
+
+        moves = padded(scale_columns(t.rows, self.extent), scale_columns(t.inner, unit))
+        moves = scale_rows(1 / unit[t.owner], moves)
+        tie = selector(size + np.arange(t.ties), width)
+        own, take, is_round = tie[t.owner], t.take[t.owner], t.is_round[t.owner]
+        single, absolute = (take <= 1) & ~is_round, (take == 0) & ~is_round
+        rows = [(moves - own)[single], (-moves - own)[absolute]]
+        if len(many):  # the sum of the k largest is the least kθ + Σ (c - θ)₊
+            threshold = selector(size + t.ties + np.arange(len(many)), width)
+            over = selector(width - len(among) + np.arange(len(among)), width)
+            group = selector(np.searchsorted(many, t.owner[among]), len(many))
+            total = scale_rows(t.take[many], threshold) + group.T @ over - tie[many]
+            rows += [moves[among] - group @ threshold - over, -over, total]
+        if t.is_round.any():
+            heads = np.flatnonzero(t.is_round)
+            order = np.argsort(np.r_[heads, t.owner[is_round]], kind="stable")
+            rows.append(-sp.vstack([tie[heads], moves[is_round]], format="csr")[order])
+            self.balls = t.sizes[heads] + 1
+        return padded(roots, scale_columns(t.weights, unit)), sp.vstack(
+            rows, format="csr"
+        )
+
+    def costs(self, slopes: Range | None) -> tuple[Range, Range | None, float]:
+        """Rates up and down for each column: of the objective, and of the budget.
+
+        The budget's are divided by the number returned last. No slopes means no penalty.
+        """
+        rates, size = self.rates, len(self.extent)
+        penalty = np.zeros((2, self.width))
+        if slopes is not None:
+            penalty[:, :size] = np.array(rates.penalty_rates(slopes)) * self.extent
+        up, down = rates.program.gamma * penalty + [self.objective, -self.objective]
+        if not rates.budgeted or slopes is None:
+            return (up, down), None, 1.0
+        penalty += [self.spending, -self.spending]
+        open_ = np.abs(penalty[np.array([self.upper > 0, self.lower < 0])])
+        unit = float(np.median(open_[open_ > 0])) if open_.any() else 1.0
+        return (up, down), (penalty[0] / unit, penalty[1] / unit), unit
+
+    def test(self, slopes: Range | None, leeway: float = 0.0) -> Slope | None:
+        """Bound the slope for every piece in the range; None if that is not convex."""
+        (up, down), budget, unit = self.costs(slopes)
+        size = len(self.extent)
+        up[:size] = np.minimum(up[:size], np.maximum(_STEEP, -down[:size]))
+        down[:size] = np.minimum(down[:size], np.maximum(_STEEP, -up[:size]))
+        cost, spending = self._convex(up, down), budget and self._convex(*budget)
+        if cost is None or (budget and spending is None):
+            return None
+        flat = self.A.shape[0] - self.balls.sum()
+        cones = [
+            clarabel.ZeroConeT(self.equalities),
+            clarabel.NonnegativeConeT(flat - self.equalities),
+        ]
+        cones += [clarabel.SecondOrderConeT(int(length)) for length in self.balls]
+        empty = sp.csc_array((self.width, self.width))
+        problem = ConeProgram(
+            empty,
+            cost,
+            self.A,
+            np.zeros(self.A.shape[0]),
+            cones,
+            self.lower,
+            self.upper,
+            spending,
+            leeway,
+        )
+        resting = (self.lower == 0) | (self.upper == 0) | ((spending or cost).l1 > 0)
+        solution = problem.solve(~resting, self.rates.program.time_left)
+
+        dual = self._projected(np.nan_to_num(solution.dual), flat)
+        multiplier = max(np.nan_to_num(solution.multiplier), 0.0)
+        linear, l1 = cost.linear + dual @ self.A, cost.l1
+        if spending:
+            linear, l1 = (
+                linear + multiplier * spending.linear,
+                l1 + multiplier * spending.l1,
+            )
+        ends = np.array([self.lower, self.upper]).clip(-2, 2)
+        bound = np.minimum(linear * ends + l1 * np.abs(ends), 0.0).min(axis=0).sum()
+        z = np.nan_to_num(solution.x).clip(self.lower, self.upper)
+        found = cost.linear @ z + cost.l1 @ np.abs(z)
+        direction = np.where(np.abs(z) > 1e-9, z, 0.0)[:size] * self.extent
+        return Slope(-float(bound), -float(found), direction, multiplier / unit)
+
+    def _convex(self, up: Array, down: Array) -> Cost | None:
+        up, down = (
+            np.where(self.upper > 0, up, -down),
+            np.where(self.lower < 0, down, -up),
+        )
+        if (up + down < -1e-14 * (np.abs(up) + np.abs(down))).any():
+            return None
+        return Cost((up - down) / 2, np.maximum(up + down, 0.0) / 2)
+
+    def _projected(self, dual: Array, flat: int) -> Array:
+        dual[self.equalities : flat] = np.maximum(dual[self.equalities : flat], 0.0)
+        if len(self.balls):
+            heads = flat + np.cumsum(self.balls) - self.balls
+            tails = dual.copy()
+            tails[heads] = 0.0
+            dual[heads] = np.maximum(
+                dual[heads], np.sqrt(np.add.reduceat(tails**2, heads))
+            )
+        return dual

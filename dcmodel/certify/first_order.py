@@ -1,0 +1,139 @@
+"""Covering every active piece with first-order tests, cheapest first."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.certify.branching import branch_and_bound
+from dcmodel.certify.directional import Directional, Slope
+from dcmodel.certify.rates import Range, Rates
+from dcmodel.certify.rays import extreme_rays
+from dcmodel.pieces.active import ActivePieces, Piece
+
+FEW_PIECES = 32  # up to here, listing beats branching
+MAX_PIECES = 1000
+
+
+class Evidence(NamedTuple):
+    """What a test showed. A failure names a piece, and perhaps a way down on it."""
+
+    passed: bool
+    method: str
+    residual: float
+    covered: Any
+    piece: Piece | None = None
+    direction: Array | None = None
+
+
+class FirstOrder:
+    def __init__(self, rates: Rates, tolerance: float) -> None:
+        self.rates, self.pieces, self.tolerance = rates, rates.pieces, tolerance
+
+    @cached_property
+    def directional(self) -> Directional:
+        return Directional(self.rates)
+
+    def evidence(self) -> Evidence:
+        rates, pieces, program = self.rates, self.pieces, self.rates.program
+        box = rates.box_test(pieces.slope_range)
+        if box.residual <= self.tolerance:
+            return Evidence(True, "box test", box.residual, pieces.count)
+        descent = np.nan_to_num(box.descent) * program.units
+        if rates.is_separable:
+            falling = np.flatnonzero(descent)
+            worst = falling[
+                np.argmax(np.abs(box.descent[falling]) / rates.scale(falling))
+            ]
+            axis = np.where(np.arange(len(descent)) == worst, descent, 0.0)
+            return Evidence(
+                False, "box test", box.residual, 1, pieces.steepest(axis), axis
+            )
+        if not pieces.tangent.ties or not (program.gamma or rates.budgeted):
+            evidence = self._piece(pieces.steepest())
+            return (
+                evidence._replace(covered=pieces.count) if evidence.passed else evidence
+            )
+
+        for method, test in (
+            ("slope ranges", self._ranges),
+            ("loss minimum", self._floor),
+        ):
+            slope = test()
+            if slope is not None and slope.residual <= self.tolerance:
+                return Evidence(True, method, slope.residual, pieces.count)
+            if slope is not None:  # its direction is a good guess at the worst piece
+                guess = self._piece(pieces.steepest(slope.direction))
+                if guess.direction is not None:
+                    return guess
+        if pieces.count <= FEW_PIECES:
+            return each_piece(pieces, self._piece, FEW_PIECES)
+        if (guess := self._piece(pieces.steepest(descent))).direction is not None:
+            return guess
+        for method, slope in self._exact_tests():
+            if slope is not None and slope.residual <= self.tolerance:
+                return Evidence(True, method, slope.residual, pieces.count)
+            if slope is not None:
+                piece = pieces.steepest(slope.direction)
+                return Evidence(False, method, slope.found, 1, piece, slope.direction)
+        return each_piece(pieces, self._piece, MAX_PIECES)
+
+    def _ranges(self) -> Slope | None:
+        return self.directional.test(self.pieces.slope_range)
+
+    def _floor(self) -> Slope | None:
+        """Where P is at its least, it is enough to minimise the loss on W."""
+        program, x = self.rates.program, self.rates.x
+        if not program.penalty.nonneg or program.penalty.value(x) > 0:
+            return None
+        loss_alone = program.unpenalised()
+        return Directional(Rates(loss_alone, ActivePieces(loss_alone, x))).test(None)
+
+    def _exact_tests(self) -> Any:
+        yield "branch and bound", branch_and_bound(self.directional, self.tolerance)
+        if self.pieces.tangent.is_round.any():
+            yield "extreme rays", extreme_rays(self.directional)
+
+    def slope(self, piece: Piece, leeway: float = 0.0) -> Slope:
+        slopes: Range = piece.slope, piece.slope
+        box = self.rates.box_test(slopes)
+        if box.residual <= self.tolerance:
+            return Slope(box.residual, 0.0, box.descent, box.multiplier)
+        slope = self.directional.test(slopes, leeway)
+        assert slope is not None  # one piece always gives a convex problem
+        return slope
+
+    def _piece(self, piece: Piece) -> Evidence:
+        slope = self.slope(piece)
+        if slope.residual <= self.tolerance:
+            return Evidence(True, "enumeration", slope.residual, 1)
+        if slope.found > self.tolerance / 2:
+            return Evidence(
+                False, "enumeration", slope.found, 1, piece, slope.direction
+            )
+        return Evidence(False, "enumeration", slope.residual, 0, piece)
+
+
+def each_piece(
+    pieces: ActivePieces, test: Callable[[Piece], Evidence], limit: int
+) -> Evidence:
+    """Test every piece. Past the limit, test a sample, which may refute but not pass."""
+    complete, rng = pieces.count <= limit, np.random.default_rng(0)
+    worst, covered = None, 0
+    for piece in (
+        pieces if complete else (pieces.sample(rng) for _ in range(FEW_PIECES))
+    ):
+        evidence = test(piece)
+        covered += evidence.covered
+        if evidence.direction is not None:
+            return evidence._replace(covered=covered)
+        if worst is None or (worst.passed, -worst.residual) > (
+            evidence.passed,
+            -evidence.residual,
+        ):
+            worst = evidence
+    assert worst is not None
+    passed = complete and worst.passed
+    return worst._replace(passed=passed, covered=pieces.count if passed else covered)

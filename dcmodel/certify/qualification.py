@@ -1,0 +1,47 @@
+"""For problem (3): which constraint qualification holds, and the multipliers."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from dcmodel.certify.first_order import FEW_PIECES, FirstOrder
+from dcmodel.graph.linear import Linear
+from dcmodel.graph.point import atoms_in
+from dcmodel.pieces.active import ActivePieces
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.solver import Solver
+
+
+def qualification(program: Program, pieces: ActivePieces) -> str | None:
+    region = program.region
+    atoms = atoms_in(program.penalty.g, region.curved)
+    if not region.cones and all(atom.polyhedral for atom in atoms):
+        return "piecewise affine"
+    return "pointwise Slater" if _has_slater_direction(program, pieces) else None
+
+
+def _has_slater_direction(program: Program, pieces: ActivePieces) -> bool:
+    """Does one feasible direction lower g - hⱼ for every active j?"""
+    if pieces.count > FEW_PIECES or (program.penalty.nonneg and program.beta == 0):
+        return False
+    x, listed = pieces.x, list(pieces)
+    size, units = program.spare(x)[1], np.maximum(program.units, np.abs(x))
+    problems = [program.linearised(p.slope, p.constant) for p in listed]
+    # Try the minimiser of the mean of the convex functions, within a box about x.
+    mean = np.mean([p.slope for p in listed], axis=0)
+    lowest = replace(
+        program.linearised(mean, 0.0).penalised(1.0),
+        loss=Linear([], np.zeros(1)),
+        region=program.region.narrowed(x - units, x + units),
+        shared={"units": program.units},
+    )
+    y = Solver().step(lowest, ActivePieces(lowest, x).steepest())
+    return y is not None and all(p.spare(y)[0] > 1e-6 * size for p in problems)
+
+
+def multipliers(test: FirstOrder) -> tuple[float, ...]:
+    """The least γⱼ of Proposition 2.4(b), for each of the first few active pieces."""
+    # A little leeway in the budget makes the least multiplier the only one.
+    pieces = islice(test.pieces, FEW_PIECES)
+    return tuple(float(test.slope(piece, leeway=1e-4).multiplier) for piece in pieces)

@@ -1,0 +1,1 @@
+"""The one outer loop, and the search for good points around it."""

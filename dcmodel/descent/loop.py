@@ -1,0 +1,177 @@
+"""The one outer loop: proximal steps over ε-active pieces, then the certificate.
+
+The method is Pang, Razaviyayn and Alvarado's. Most iterations need one piece, so the
+others are tried, and the certifier is asked, only when that piece stops making progress.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.certify.escape import escape_direction, farthest
+from dcmodel.certify.rates import Rates
+from dcmodel.certify.verdict import SEPARATION, certify
+from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.pieces.tangent import NEAR
+from dcmodel.results import Certificate, Status, Verdict
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.solver import Solver
+
+_ALL_PIECES = 8  # with more ε-active pieces than this, draw some at random
+_DRAWN = 2
+_PROGRESS = 1e-10
+_RUNAWAY = 1e20  # in natural units
+
+
+class Step(NamedTuple):
+    x: Array
+    move: str
+    pieces: ActivePieces | None = None
+    trials: tuple[tuple[Piece, float], ...] = ()
+
+
+class Ending(NamedTuple):
+    status: Status
+    certificate: Certificate
+
+
+@dataclass
+class Descent:
+    """With `plain` set this is the classical DCA: one subgradient, and no way out of ties."""
+
+    program: Program
+    solver: Solver
+    seed: tuple[int, ...]
+    tolerance: float
+    eps: float = 0.0
+    plain: bool = False
+    subproblems: int = 0  # solved so far
+    _last_near: ActivePieces | None = field(default=None, init=False)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def run(self, x: Array) -> Iterator[Step | Ending]:
+        """Yield each step from a feasible x, and last of all how the descent ended."""
+        program, small_steps = self.program, 0
+        while True:
+            for step in self.steps(x, thorough=not self.plain):
+                x = step.x
+                yield step
+            certificate, status = self.certify(x), Status.STALLED
+            y, move = certificate.better, "certificate"
+            if certificate.verdict == Verdict.STATIONARY:
+                status = Status.CONVERGED
+            elif certificate.method == SEPARATION:
+                y, move = farthest(program, x, escape_direction(program, x)), "escape"
+                status = Status.DIVERGING if y is None else status
+            elif self._has_run_away(x):
+                status, y = Status.DIVERGING, None
+            if y is None or self.plain or small_steps == 10:
+                yield Ending(status, certificate)
+                return
+            small_steps += not self._is_progress(program.merit(x), program.merit(y))
+            x = y
+            yield Step(x, move)
+
+    def steps(self, x: Array, thorough: bool = False) -> Iterator[Step]:
+        """Steps until none makes progress. `thorough` tries all the ε-active pieces."""
+        program, used, allowance = self.program, None, 1e-9
+        while not self._has_run_away(x):
+            near, merit = self._near(x), program.merit(x)
+            exact = ActivePieces(program, x) if near.tangent.ties else near
+            leading = exact.critical() if self.plain else self._leading(exact)
+            step = None
+            if used is None or not self._repeats(used, leading):
+                step = self._best(exact, [leading], "step")
+            progress = step is not None and self._is_progress(
+                merit, program.merit(step.x)
+            )
+            if not progress and thorough and near.tangent.ties:
+                wider = self._best(near, self._some(near), "near piece")
+                if wider is not None and self._is_progress(
+                    merit, program.merit(wider.x)
+                ):
+                    step, progress = wider, True
+            # The safeguard. A step that only sharpens x may cost a rounding error.
+            if step is None or program.merit(step.x) > merit + allowance * abs(merit):
+                return
+            if progress or not np.array_equal(step.x, x):
+                yield step
+            if not progress:
+                return
+            x, used, allowance = step.x, min(step.trials, key=lambda t: t[1])[0], 1e-13
+
+    def step_from(self, anchor: Array) -> Array | None:
+        """Solve the subproblem of a piece at any point, feasible or not."""
+        pieces = ActivePieces(self.program, self.program.region.clip(anchor))
+        step = self._best(pieces, [pieces.steepest()], "search")
+        return None if step is None else step.x
+
+    def certify(self, x: Array) -> Certificate:
+        near = self._near(x)
+        pieces = ActivePieces(self.program, x) if near.tangent.ties else near
+        return certify(self.program, pieces, self.tolerance, self.solver)
+
+    def _near(self, x: Array) -> ActivePieces:
+        if self._last_near is None or self._last_near.x is not x:
+            self._last_near = ActivePieces(self.program, x, NEAR, self.eps)
+        return self._last_near
+
+    def _leading(self, pieces: ActivePieces) -> Piece:
+        """Among tied pieces, the one that best rewards moving down the gradient."""
+        if not (pieces.tangent.ties and self.program.has_derivatives):
+            return pieces.steepest()
+        descent = Rates(self.program, pieces).axes(pieces.slope_range).descent
+        return pieces.steepest(np.nan_to_num(descent) * self.program.units)
+
+    def _some(self, pieces: ActivePieces) -> Iterable[Piece]:
+        if pieces.count <= _ALL_PIECES:
+            return pieces
+        return [pieces.sample(self.rng) for _ in range(_DRAWN)]
+
+    def _best(
+        self, pieces: ActivePieces, tried: Iterable[Piece], move: str
+    ) -> Step | None:
+        program, best, least, trials = self.program, None, np.inf, []
+        for piece in tried:
+            self.subproblems += 1
+            convex = (
+                program.linearised(piece.slope, piece.constant)
+                if self.plain
+                else program
+            )
+            y = (
+                self.solver.step(convex, piece)
+                if np.isfinite(piece.slope).all()
+                else None
+            )
+            trials.append((piece, np.inf if y is None else program.merit(y)))
+            if trials[-1][1] < least:
+                best, least = y, trials[-1][1]
+        return None if best is None else Step(best, move, pieces, tuple(trials))
+
+    def _repeats(self, used: Piece, piece: Piece) -> bool:
+        """Would the piece pose the subproblem that has just been solved?"""
+        smooth = used.source.folds_are_smooth and piece.source.folds_are_smooth
+        penalty = self.program.penalty
+        if self.solver.last.name == "newton" and smooth and not self.plain:
+            old, new = used.source.tangent, piece.source.tangent
+            if not (old.ties or new.ties):
+                return not penalty.h_rest.blocks or np.array_equal(
+                    old.gradient, new.gradient
+                )
+        # The proximal term leaves a solver's own answer a little short; a polish does not.
+        polished = self.program.has_derivatives and not self.program.region.cones
+        return polished and np.array_equal(used.slope, piece.slope)
+
+    def _is_progress(self, before: float, after: float) -> bool:
+        return after < before - _PROGRESS * abs(before)
+
+    def _has_run_away(self, x: Array) -> bool:
+        return bool(np.abs(x / self.program.units).max() > _RUNAWAY)

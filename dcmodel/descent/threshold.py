@@ -1,0 +1,57 @@
+"""The least strength of a penalty at which it leaves nothing nonzero."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from dcmodel.certify.first_order import FirstOrder
+from dcmodel.certify.rates import Rates
+from dcmodel.descent.driver import Settings
+from dcmodel.descent.search import settle
+from dcmodel.errors import ModelError
+from dcmodel.graph.atoms import Norm
+from dcmodel.graph.linear import Linear
+from dcmodel.pieces.active import ActivePieces
+from dcmodel.structure.penalty import Penalty
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.projection import sparse_point
+from dcmodel.subproblems.solver import Solver
+
+
+def zero_threshold(program_at: Callable[[float], Program]) -> float:
+    """Bisect for the least value at which the null model passes the certificate's test."""
+    program = program_at(1.0)
+    norms = [
+        block for block in program.penalty.g.blocks if isinstance(block.source, Norm)
+    ]
+    g, zero = Linear(norms, np.zeros(1)), Linear([], np.zeros(1))
+    null = replace(
+        program, penalty=Penalty(g, g, zero, program.size, True), gamma=0.0, beta=0.0
+    )
+    descent = Settings().descent(null, Solver())
+    start = descent.step_from(sparse_point(program)) if norms else None
+    if start is None or program.beta is not None:
+        raise ModelError(
+            "This model has no zero solution: W or the penalty rules it out."
+        )
+    x = settle(descent, start)
+
+    def passes(value: float) -> bool:
+        program = program_at(value)
+        rates = Rates(program, ActivePieces(program, x))
+        return FirstOrder(rates, 1e-9).evidence().passed
+
+    low, high = -100.0, 100.0  # powers of 2
+    if (
+        not program.has_derivatives
+        or not passes(2**high)
+        and not passes(2 ** (high := 30.0))
+    ):
+        raise ModelError(
+            "No value of this Parameter was found that makes zero stationary."
+        )
+    while high - low > 1e-8:
+        middle = (low + high) / 2
+        low, high = (low, middle) if passes(2**middle) else (middle, high)
+    return 2**high * (1 + 1e-7)  # clear of the test's own tolerance

@@ -1,0 +1,17 @@
+"""What dcmodel raises and warns."""
+
+
+class ModelError(ValueError):
+    """The declaration, a parameter's value or a point is malformed."""
+
+
+class InfeasibleError(RuntimeError):
+    """W is empty, or no point of W with P(w) <= beta was found."""
+
+
+class UnboundedError(RuntimeError):
+    """The objective has been shown to be unbounded below on W."""
+
+
+class ConvergenceWarning(UserWarning):
+    """The point returned is the best found, but is not certified stationary."""

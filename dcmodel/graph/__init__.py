@@ -1,0 +1,1 @@
+"""cvxpy expressions as numeric graphs over one flat vector."""

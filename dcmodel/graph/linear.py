@@ -1,0 +1,267 @@
+"""Affine maps, kept in factored form so that a user's X is never copied."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, Matrix, compact, scale_columns, scale_rows, selector
+
+
+@dataclass(eq=False)
+class Node:
+    """A vector that affine maps may read: the input x itself, or an atom's output."""
+
+    size: int
+
+
+class Input(Node):
+    """x: all the variables, flattened and joined."""
+
+
+@dataclass(eq=False)
+class Block:
+    """v -> scale * (matrix @ v[index]), where v is the value of `source`.
+
+    No index means all of v, and no matrix means the identity. Under a matrix the
+    index has no repeats.
+    """
+
+    source: Node
+    index: Array | None = None
+    matrix: Matrix | None = None
+    scale: Any = 1.0
+
+    @property
+    def entries(self) -> Array:
+        return np.arange(self.source.size) if self.index is None else self.index
+
+    @property
+    def size(self) -> int:
+        if self.matrix is not None:
+            return self.matrix.shape[0]
+        return self.source.size if self.index is None else len(self.index)
+
+    def apply(self, v: Array) -> Array:
+        v = v if self.index is None else v[self.index]
+        if self.matrix is None:
+            return self.scale * v
+        if self._is_large and 16 * np.count_nonzero(v) < len(v):
+            used = np.flatnonzero(v)
+            return self.scale * (self.matrix[:, used] @ v[used])
+        return self.scale * (self.matrix @ v)
+
+    @property
+    def _is_large(self) -> bool:
+        return self.matrix.size > 50_000 and self.matrix.shape[0] > 1  # type: ignore[union-attr]
+
+    def apply_magnitudes(self, v: Array) -> Array:
+        """|block| @ v, for v >= 0."""
+        v = v if self.index is None else v[self.index]
+        if self.matrix is not None:
+            v = sum(abs(part) @ v[at] for at, part in self._slabs(np.flatnonzero(v)))
+        return abs(self.scale) * v
+
+    def pull(self, seed: Matrix) -> Matrix:
+        """seed @ block, for one dense row or several sparse ones."""
+        seed = scale_columns(seed, self.scale)
+        if self.matrix is not None and seed.ndim == 1:
+            seed = seed @ self.matrix
+        elif self.matrix is not None:
+            seed = sp.csr_array(seed @ self.matrix)
+        return self._scatter(seed)
+
+    def pull_magnitudes(self, seed: Array) -> Array:
+        """seed @ |block|, for seed >= 0."""
+        seed = seed * abs(self.scale)
+        if self.matrix is not None:
+            slabs = self._slabs(np.arange(self.matrix.shape[1]))
+            seed = np.concatenate([seed @ abs(part) for _, part in slabs])
+        return self._scatter(seed)
+
+    def _slabs(self, columns: Array) -> Iterable[tuple[Array, Matrix]]:
+        """Columns of the matrix, a few million entries at a time."""
+        matrix: Any = self.matrix
+        if matrix.size < 4e6 and len(columns) == matrix.shape[1]:
+            return [(columns, matrix)]
+        parts = np.array_split(columns, 1 + matrix.size // 4_000_000)
+        return ((at, matrix[:, at]) for at in parts)
+
+    def _scatter(self, seed: Matrix) -> Matrix:
+        if self.index is None:
+            return seed
+        if seed.ndim == 1:
+            return np.bincount(self.index, seed, self.source.size)
+        return seed @ selector(self.index, self.source.size)
+
+    def scaled(self, factor: Any) -> "Block":
+        return Block(self.source, self.index, self.matrix, self.scale * factor)
+
+    def take(self, rows: Array) -> "Block":
+        scale = self.scale[rows] if np.ndim(self.scale) else self.scale
+        if self.matrix is None:
+            return Block(self.source, self.entries[rows], None, scale)
+        return Block(self.source, self.index, self.matrix[rows], scale)
+
+    def left(self, matrix: Matrix) -> "Block":
+        """matrix @ block."""
+        scale, index = self.scale, self.index
+        if np.ndim(scale):
+            matrix, scale = scale_columns(matrix, scale), 1.0
+        if self.matrix is not None:
+            matrix = matrix @ self.matrix
+        elif index is not None and np.bincount(index, minlength=1).max() > 1:
+            index, place = np.unique(index, return_inverse=True)
+            matrix = matrix @ selector(place, len(index))
+        return Block(self.source, index, matrix, scale)
+
+    def triplets(self) -> tuple[Array, Array, Array]:
+        """The rows, columns and values of the entries."""
+        scale = np.broadcast_to(self.scale, self.size)
+        if self.matrix is None:
+            return np.arange(self.size), self.entries, scale
+        if sp.issparse(self.matrix):
+            stored = self.matrix.tocoo()
+            rows, columns, values = stored.row, stored.col, stored.data
+        else:
+            rows, columns = np.nonzero(self.matrix)
+            values = self.matrix[rows, columns]
+        columns = columns if self.index is None else self.index[columns]
+        return rows, columns, scale[rows] * values
+
+    def columns(self, wanted: Array) -> Matrix:
+        """The columns that multiply v[wanted], as rows; dense if the matrix is."""
+        if self.matrix is None or sp.issparse(self.matrix):
+            return self._transposed[wanted]
+        if self.index is None:
+            return self.matrix.T[wanted] * self.scale
+        place = self._place[wanted]
+        return self.matrix.T[place] * self.scale * (place >= 0)[:, None]
+
+    @cached_property
+    def _transposed(self) -> Matrix:
+        if self.matrix is not None and self.index is None:
+            scale = np.broadcast_to(self.scale, self.size)
+            return sp.csr_array(scale_rows(scale, self.matrix).T)
+        return assemble([(0, self)], self.size).T.tocsr()
+
+    @cached_property
+    def _place(self) -> Array:
+        place = np.full(self.source.size, -1)
+        place[self.entries] = np.arange(len(self.entries))
+        return place
+
+    @cached_property
+    def column_norms(self) -> Array:
+        matrix, squares = self.matrix, np.broadcast_to(self.scale**2, self.size)
+        if sp.issparse(matrix):
+            squares = squares @ matrix.power(2)  # type: ignore[union-attr]
+        elif matrix is not None and np.ptp(squares) == 0:
+            squares = squares[0] * np.einsum("ij,ij->j", matrix, matrix)
+        elif matrix is not None:
+            squares = np.einsum("i,ij,ij->j", squares, matrix, matrix)
+        return np.sqrt(self._scatter(squares))
+
+
+def assemble(placed: Sequence[tuple[int, Block]], size: int) -> Matrix:
+    """The sparse sum of blocks of one source, each starting at the row given."""
+    parts = [(start, *block.triplets()) for start, block in placed]
+    rows = np.concatenate([start + rows for start, rows, _, _ in parts])
+    columns, values = (np.concatenate([part[k] for part in parts]) for k in (2, 3))
+    return sp.csr_array((values, (rows, columns)), (size, placed[0][1].source.size))
+
+
+@dataclass(eq=False)
+class Linear:
+    """offset + Σ block(source). Every compiled expression is one of these."""
+
+    blocks: Sequence[Block]
+    offset: Array
+
+    @staticmethod
+    def of(source: Node, index: Array | None = None) -> "Linear":
+        block = Block(source, index)
+        return Linear([block], np.zeros(block.size))
+
+    @property
+    def size(self) -> int:
+        return len(self.offset)
+
+    @property
+    def is_affine(self) -> bool:
+        return all(isinstance(block.source, Input) for block in self.blocks)
+
+    def scaled(self, factor: Any) -> "Linear":
+        if np.ndim(factor) == 0 and factor == 0:
+            return Linear([], np.zeros(self.size))
+        return Linear([b.scaled(factor) for b in self.blocks], self.offset * factor)
+
+    def take(self, rows: Array) -> "Linear":
+        if len(rows) == self.size and (rows == np.arange(self.size)).all():
+            return self
+        return Linear([block.take(rows) for block in self.blocks], self.offset[rows])
+
+    def left(self, matrix: Matrix) -> "Linear":
+        offset = (
+            matrix @ self.offset if self.offset.any() else np.zeros(matrix.shape[0])
+        )
+        return Linear([block.left(matrix) for block in self.blocks], offset)
+
+    def total(self) -> "Linear":
+        return self.left(np.ones((1, self.size)))
+
+    def __add__(self, other: "Linear") -> "Linear":
+        return Linear([*self.blocks, *other.blocks], self.offset + other.offset)
+
+    def __sub__(self, other: "Linear") -> "Linear":
+        return self + other.scaled(-1.0)
+
+    def matrix(self, width: int) -> Matrix:
+        """The sparse matrix of an affine map of x."""
+        if not self.blocks:
+            return sp.csr_array((self.size, width))
+        return assemble([(0, block) for block in self.blocks], self.size)
+
+    def columns(self, wanted: Array) -> Matrix:
+        """The columns of an affine map of x that multiply x[wanted], as rows."""
+        first, *others = (block.columns(wanted) for block in self.blocks)
+        return sum(others, first)
+
+    @cached_property
+    def selection(self) -> tuple[Array, Any] | None:
+        """(index, scale), if this is scale * x[index]."""
+        if not self.blocks or not self.is_affine or self.offset.any():
+            return None
+        first = self.blocks[0]
+        if len(self.blocks) == 1 and first.matrix is None:
+            return first.entries, first.scale
+        matrix = self.matrix(first.source.size)
+        matrix.eliminate_zeros()
+        if (np.diff(matrix.indptr) == 1).all():
+            return matrix.indices, matrix.data
+        return None
+
+
+def join(parts: Sequence[Linear], starts: Iterable[int], offset: Array) -> Linear:
+    """Add up parts that start at the given rows, with one block for each source."""
+    placed = defaultdict(list)
+    for start, part in zip(starts, parts, strict=False):
+        for block in part.blocks:
+            placed[block.source].append((start, block))
+    blocks = []
+    for source, members in placed.items():
+        if len(members) == 1 and members[0][1].size == len(offset):
+            blocks.append(members[0][1])
+        else:
+            blocks.append(Block(source, None, compact(assemble(members, len(offset)))))
+    return Linear(blocks, offset)
+
+
+def stack(parts: Sequence[Linear]) -> Linear:
+    starts = np.cumsum([0] + [part.size for part in parts])
+    offset = np.concatenate([np.zeros(0), *(part.offset for part in parts)])
+    return join(parts, starts, offset)

@@ -1,0 +1,379 @@
+"""The models: a thin face over the rest of the package."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from tqdm.auto import tqdm
+
+from dcmodel.arrays import finite_array
+from dcmodel.certify.verdict import certify_given
+from dcmodel.descent.driver import TOLERANCE, Driver, Settings
+from dcmodel.descent.threshold import zero_threshold
+from dcmodel.errors import ConvergenceWarning, ModelError
+from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.results import Certificate, Iteration, Path, Result, Status
+from dcmodel.structure.declaration import Declaration
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.literal import subproblem
+from dcmodel.subproblems.solver import Solver
+
+# Infinities and 0/0 are expected inside, and are tested for where they matter.
+_quiet = np.errstate(all="ignore")
+
+
+class BaseModel:
+    """What `Model` and `ConstrainedModel` share.
+
+    A *point* is an array (for one variable), a `{variable: value}` dict, or a `Result`.
+    """
+
+    def __init__(self, declaration: Declaration) -> None:
+        self._declaration = declaration
+
+    @property
+    def loss(self) -> cp.Expression:
+        """ℓ, as declared."""
+        return self._declaration.loss
+
+    @property
+    def penalty(self) -> cp.Expression:
+        """P, as declared."""
+        return self._declaration.penalty
+
+    @property
+    def constraints(self) -> list[cp.Constraint]:
+        """W, as declared."""
+        return list(self._declaration.constraints)
+
+    @property
+    def g(self) -> cp.Expression:
+        """The convex g of P = g - h, as derived."""
+        return self._declaration.g
+
+    @property
+    def h(self) -> cp.Expression:
+        """The convex h of P = g - h, as derived."""
+        return self._declaration.h
+
+    @property
+    def variables(self) -> tuple[cp.Variable, ...]:
+        """The variables, in order of first appearance."""
+        return self._declaration.layout.variables
+
+    @_quiet
+    def solve(
+        self,
+        start: Any = None,
+        *,
+        restarts: int = 0,
+        seed: int = 0,
+        tol: float = TOLERANCE,
+        max_iter: int = 1000,
+        time_limit: float | None = None,
+        solver: Any = None,
+        verbose: bool = False,
+        callback: Callable[[Iteration], object] | None = None,
+        n_jobs: int | None = None,
+        method: str = "pieces",
+        eps: float = 0.0,
+    ) -> Result:
+        """Descend to a w* with Z'(w*; d) >= 0 for all feasible d, and certify it.
+
+        Sets each variable's `.value`. The same call gives the same answer.
+
+        Parameters
+        ----------
+        start : point, optional
+            Descend from here, after projection if need be, to the first certified
+            point. Without a start, also search for a better one.
+        restarts : int
+            Further random starts.
+        seed : int
+            Seeds everything random.
+        tol : float
+            The certificate's tolerance, relative to the size of the gradient's terms.
+        max_iter : int
+            The most steps to take.
+        time_limit : float, optional
+            Seconds, after which the best point so far is returned, as it is on Ctrl-C.
+        solver : str, optional
+            A cvxpy solver, to run each subproblem through plain cvxpy; or "newton" or
+            "conic". By default the back end follows from the model's structure.
+        verbose : bool
+            Print a line for each iteration.
+        callback : callable, optional
+            Called with each `Iteration`.
+        n_jobs : int, optional
+            Processes for the restarts, as in joblib.
+        method : {"pieces", "dca"}
+            "dca" is the classical algorithm, which linearises one piece and may stop
+            where descent is still possible. Its result is certified like any other.
+        eps : float
+            Also step over pieces within `eps` of h. Those within a relative 1e-6
+            always count.
+
+        Returns
+        -------
+        Result
+            With a `ConvergenceWarning`, unless its status is `converged`.
+
+        Raises
+        ------
+        InfeasibleError
+            If W is empty, or no point that meets the budget was found.
+        UnboundedError
+            If the objective is shown to be unbounded below.
+        """
+        settings = Settings(
+            restarts,
+            seed,
+            tol,
+            max_iter,
+            time_limit,
+            solver,
+            verbose,
+            callback,
+            n_jobs,
+            method,
+            eps,
+        )
+        deadline, program = settings.deadline(), self._declaration.program()
+        x = None if start is None else program.layout.flatten(start)
+        result = Driver(self._declaration, program, settings, Solver(solver)).solve(
+            x, deadline
+        )
+        if result.status != Status.CONVERGED:
+            _warn("The solve", result)
+        self._publish(result)
+        return result
+
+    @_quiet
+    def path(
+        self, parameter: cp.Parameter, values: Any, *, start: Any = None, **options: Any
+    ) -> Path:
+        """w*(θ) for each value θ of a Parameter: warm-started, and each one certified.
+
+        Leaves the Parameter and the variables at the last value reached.
+
+        Parameters
+        ----------
+        parameter : cvxpy.Parameter
+            Any Parameter of the model, such as lam, gamma, beta or k.
+        values : sequence
+            Taken in order. Go from sparse solutions to dense ones.
+        start : point, optional
+            The start for the first value.
+        **options
+            As for `solve`. `time_limit` is for the whole path, which it cuts short.
+
+        Returns
+        -------
+        Path
+        """
+        settings, values = Settings(**options), finite_array(values, "values")
+        if not values.ndim or not len(values):
+            raise ModelError("values must be a sequence with at least one value.")
+        deadline, solver, results = settings.deadline(), Solver(settings.solver), []
+        x = None if start is None else self._declaration.layout.flatten(start)
+        with self._varying(parameter) as program_at:
+            try:
+                for value in tqdm(values, delay=1, disable=None, leave=False):
+                    driver = Driver(
+                        self._declaration, program_at(value), settings, solver
+                    )
+                    results.append(driver.solve(x, deadline, warm=bool(results)))
+                    x = driver.x
+                    if results[-1].status in (Status.INTERRUPTED, Status.TIME_LIMIT):
+                        break
+            except KeyboardInterrupt:
+                if not results:
+                    raise
+        failed = [result for result in results if result.status != Status.CONVERGED]
+        if failed:
+            _warn(
+                f"The path, at {len(failed)} of its {len(values)} values,", failed[-1]
+            )
+        elif len(results) < len(values):
+            warnings.warn("The path was interrupted.", ConvergenceWarning, stacklevel=3)
+        _assign(parameter, values[len(results) - 1])
+        self._publish(results[-1])
+        return Path(parameter.name(), values[: len(results)], tuple(results))
+
+    @_quiet
+    def lam_max(self, parameter: cp.Parameter) -> float:
+        """The least λ at which it is stationary for all that is penalised to be zero.
+
+        For least squares with SCAD or MCP this is ‖Xᵀy‖∞ / n, where paths begin.
+
+        Parameters
+        ----------
+        parameter : cvxpy.Parameter
+            A scalar that the penalty grows with, such as lam or gamma.
+        """
+        with self._varying(parameter) as program_at:
+            return zero_threshold(program_at)
+
+    @_quiet
+    def certify(self, point: Any, *, tol: float = TOLERANCE) -> Certificate:
+        """Is Z'(w; d) >= 0 for every feasible direction d, on every active piece?
+
+        Parameters
+        ----------
+        point : point
+            From any solver.
+        tol : float
+            As for `solve`.
+        """
+        program = self._declaration.program()
+        return certify_given(
+            program, program.layout.flatten(point), Settings(tol=tol).tol
+        )
+
+    @_quiet
+    def active_pieces(self, point: Any, eps: float = 0.0) -> ActivePieces:
+        """A_ε(w) = {i : hᵢ(w) >= h(w) - ε}, as a lazy iterable with a `.count`."""
+        program = self._declaration.program()
+        return ActivePieces(
+            program, program.layout.flatten(point), eps=Settings(eps=eps).eps
+        )
+
+    def subproblem(self, piece: Piece) -> cp.Problem:
+        """Minimise ℓ + γ(g - hᵢ linearised) over W, as an ordinary cvxpy problem.
+
+        Its objective lies above Z, and touches it at the piece's point if the piece
+        is active. For a `ConstrainedModel`, g - hᵢ linearised is held below β instead.
+        """
+        program = self._declaration.program()
+        if (
+            not isinstance(piece, Piece)
+            or piece.source.program.penalty is not program.penalty
+        ):
+            raise ModelError(
+                "Give a piece from this model's active_pieces, taken at the Parameters' "
+                "current values."
+            )
+        return subproblem(self._declaration, program, piece)
+
+    @_quiet
+    def objective(self, point: Any) -> float:
+        """ℓ(w) + γP(w), or ℓ(w) for a `ConstrainedModel`, whether or not w is feasible."""
+        program = self._declaration.program()
+        return program.objective(program.layout.flatten(point))
+
+    @contextmanager
+    def _varying(self, parameter: cp.Parameter) -> Iterator[Callable[[Any], Program]]:
+        """Programs at other values of a Parameter, whose own value is then restored."""
+        if not any(parameter is known for known in self._declaration.parameters):
+            raise ModelError(f"{parameter} is not a Parameter of this model.")
+        original, program = parameter.value, None
+
+        def program_at(value: Any) -> Program:
+            nonlocal program
+            _assign(parameter, value)
+            program = self._declaration.program(program)
+            return program
+
+        try:
+            yield program_at
+        finally:
+            parameter.save_value(original)
+
+    def _publish(self, result: Result) -> None:
+        x = result.x
+        for variable, entries in zip(self.variables, result.layout.slices, strict=True):
+            variable.save_value(x[entries].reshape(variable.shape))
+
+
+class Model(BaseModel):
+    """Minimise Z(w) = ℓ(w) + γP(w) over w in W, where P = g - h.
+
+    Parameters
+    ----------
+    loss : cvxpy.Expression or float
+        ℓ: convex and scalar. It may be 0.
+    penalty : cvxpy.Expression or float
+        P: built-in penalties, or any expression that has a known split into g - h.
+    constraints : sequence of cvxpy.Constraint
+        W, together with the variables' own attributes.
+    gamma : float or cvxpy.Parameter
+        γ >= 0.
+
+    Raises
+    ------
+    ModelError
+        If the model is malformed; the message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import dcmodel as dc
+    >>> w = cp.Variable(3)
+    >>> model = dc.Model(cp.sum_squares(w - np.array([0.5, 1.5, 2])) / 2, dc.mcp(w, 1))
+    >>> model.solve()[w]
+    array([0.  , 0.75, 1.5 ])
+    """
+
+    def __init__(
+        self, loss: Any, penalty: Any = 0, constraints: Any = (), gamma: Any = 1.0
+    ) -> None:
+        super().__init__(
+            Declaration(loss, penalty, constraints, gamma, constrained=False)
+        )
+
+    @property
+    def gamma(self) -> Any:
+        """γ: the Parameter, if it was given as one, or else the number."""
+        return _level(self._declaration)
+
+
+class ConstrainedModel(BaseModel):
+    """Minimise ℓ(w) over w in W, subject to P(w) <= β.
+
+    It has the methods of `Model`; `stationary` means B-stationary. With
+    `k_sparsity(w, k)` and β = 0, the answer has at most k nonzeros, exactly.
+
+    Parameters
+    ----------
+    loss, penalty, constraints
+        As for `Model`.
+    beta : float or cvxpy.Parameter
+        β.
+    """
+
+    def __init__(
+        self, loss: Any, penalty: Any, beta: Any, constraints: Any = ()
+    ) -> None:
+        super().__init__(
+            Declaration(loss, penalty, constraints, beta, constrained=True)
+        )
+
+    @property
+    def beta(self) -> Any:
+        """β: the Parameter, if it was given as one, or else the number."""
+        return _level(self._declaration)
+
+
+def _level(declaration: Declaration) -> Any:
+    level = declaration.level
+    return level if level.parameters() else np.asarray(level.value).item()
+
+
+def _assign(parameter: cp.Parameter, value: Any) -> None:
+    try:
+        parameter.value = np.full(parameter.shape, value)
+    except ValueError as error:
+        raise ModelError(
+            f"{parameter} cannot take the value {value}: {error}"
+        ) from None
+
+
+def _warn(what: str, result: Result) -> None:
+    warnings.warn(
+        f"{what} ended with status '{result.status}' and verdict "
+        f"'{result.certificate.verdict}'. {result.status.advice}",
+        ConvergenceWarning,
+        stacklevel=4,
+    )

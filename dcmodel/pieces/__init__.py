@@ -1,0 +1,1 @@
+"""A(w): the ties of a function at a point, and the pieces they allow."""

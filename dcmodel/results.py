@@ -1,0 +1,278 @@
+"""What solving and certifying return. All of it is immutable."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from dcmodel.arrays import Array
+
+
+class Status(StrEnum):
+    """Why the loop stopped. Only `converged` comes with a `stationary` certificate."""
+
+    CONVERGED = "converged"
+    ITERATION_LIMIT = "iteration_limit"
+    TIME_LIMIT = "time_limit"
+    INTERRUPTED = "interrupted"
+    DIVERGING = "diverging"
+    STALLED = "stalled"
+
+    @property
+    def advice(self) -> str:
+        """What it means, and what to do about it."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Status.CONVERGED: "The point is certified.",
+    Status.ITERATION_LIMIT: "Raise max_iter, or continue with solve(start=result).",
+    Status.TIME_LIMIT: "Raise time_limit, or continue with solve(start=result).",
+    Status.INTERRUPTED: "Continue with solve(start=result).",
+    Status.DIVERGING: (
+        "The objective keeps falling as the variables grow, so no minimiser exists. "
+        "In classification the cause is separation of the classes. Add a ridge term "
+        "or bounds."
+    ),
+    Status.STALLED: (
+        "No step improves the point, yet it is not certified; see the certificate."
+    ),
+}
+
+
+class Verdict(StrEnum):
+    """What is known of a point."""
+
+    STATIONARY = "stationary"
+    IMPROVABLE = "improvable"
+    INFEASIBLE = "infeasible"
+    UNDECIDED = "undecided"
+
+
+class Summary:
+    """Prints as a title over labelled rows."""
+
+    def _summary(self) -> tuple[str, list[tuple[str, str]]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        title, rows = self._summary()
+        width = max(len(label) for label, _ in rows)
+        return "\n".join(
+            [title, *(f"  {label:<{width}}  {text}" for label, text in rows)]
+        )
+
+
+def _count(count: Any) -> str:
+    if count == np.inf:
+        return "infinitely many"
+    return f"{count:,}" if count < 10**12 else f"about 2^{count.bit_length() - 1}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate(Summary):
+    """The evidence on whether Z'(w; d) >= 0 for every feasible direction d.
+
+    It is numerical, not a proof in exact arithmetic.
+
+    Attributes
+    ----------
+    verdict : Verdict
+    residual : float
+        The steepest descent found, relative to the size of the gradient's terms. For
+        the method "subproblems", the relative gap in the objective.
+    tolerance : float
+        The largest residual that passes.
+    method : str
+        The test that decided.
+    active_pieces, covered_pieces : int or float
+        How many pieces are active, and how many of them the test accounted for.
+    qualification : str or None
+        For a `ConstrainedModel`: "piecewise affine", "pointwise Slater", "slack" if
+        P(w) < β, or None if none was established.
+    multipliers : tuple of float
+        For a `ConstrainedModel`: the least γⱼ of each active piece, up to 32 of them.
+    """
+
+    verdict: Verdict
+    residual: float
+    tolerance: float
+    method: str
+    active_pieces: Any
+    covered_pieces: Any
+    layout: Any
+    better: Array | None = None
+    step: Array | None = None
+    qualification: str | None = None
+    multipliers: tuple[float, ...] = ()
+
+    @property
+    def better_point(self) -> Any:
+        """If `improvable`, a feasible point with a strictly lower objective."""
+        return None if self.better is None else self.layout.unflatten(self.better)
+
+    @property
+    def direction(self) -> Any:
+        """If `improvable`, the move from the point to `better_point`."""
+        return None if self.step is None else self.layout.unflatten(self.step)
+
+    def _summary(self) -> tuple[str, list[tuple[str, str]]]:
+        covered = _count(self.covered_pieces)
+        covered = "all" if self.covered_pieces == self.active_pieces else covered
+        rows = [
+            ("method", self.method),
+            ("residual", f"{self.residual:.2g} (tolerance {self.tolerance:.2g})"),
+            ("pieces", f"{_count(self.active_pieces)} active, {covered} covered"),
+        ]
+        if self.qualification:
+            rows.append(("qualification", self.qualification))
+        if self.multipliers:
+            listed = np.array2string(
+                np.array(self.multipliers), precision=4, threshold=6
+            )
+            rows.append(("multipliers", listed))
+        if self.better is not None:
+            rows.append(("better point", "in .better_point, along .direction"))
+        return f"Certificate: {self.verdict}", rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Located(Summary):
+    """A point of a model. Index it by a variable for a copy of that variable's value."""
+
+    layout: Any
+    support: Array  # most entries are zero, and histories and paths hold many points
+    entries: Array
+    objective: float
+
+    @property
+    def x(self) -> Array:
+        """All the variables, each flattened in C order, end to end."""
+        x = np.zeros(self.layout.size)
+        x[self.support] = self.entries
+        return x
+
+    @property
+    def point(self) -> Any:
+        """An array or, if the model has several variables, a dict of them."""
+        return self.layout.unflatten(self.x)
+
+    def __getitem__(self, variable: cp.Variable) -> Array:
+        return self.layout.part(self.x, variable)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Iteration(Located):
+    """One step of the descent: `iteration[w]` is the point after it.
+
+    Attributes
+    ----------
+    objective : float
+    number : int
+        0 for the start.
+    move : str
+        What led here: "start", "step", "near piece", "certificate", "escape" or "search".
+    active_pieces : int or float
+        How many pieces were active at the point before.
+    trials : tuple of (str, float)
+        Each piece tried at the point before, with the objective at the solution of its
+        subproblem (infinite if there was none).
+    """
+
+    number: int
+    move: str
+    active_pieces: Any
+    trials: tuple[tuple[Any, float], ...]
+
+    def _summary(self) -> tuple[str, list[tuple[str, str]]]:
+        rows = [
+            ("objective", f"{self.objective:.10g}"),
+            ("nonzeros", str(len(self.support))),
+        ]
+        rows += [(str(piece), f"{value:.10g}") for piece, value in self.trials]
+        return f"Iteration {self.number}: {self.move}", rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Located):
+    """The best point found: `result[w]` is the value of the variable `w`.
+
+    Attributes
+    ----------
+    objective : float
+        ℓ + γP; for a `ConstrainedModel`, ℓ.
+    status : Status
+    certificate : Certificate
+    history : tuple of Iteration
+        The start, then each step that led to this point.
+    backend : str
+        "newton", "conic" or "cvxpy".
+    objectives_met : tuple of float
+        The distinct objective values at which descents ended, in ascending order.
+    """
+
+    status: Status
+    certificate: Certificate
+    history: tuple[Iteration, ...]
+    backend: str
+    objectives_met: tuple[float, ...] = field(default=())
+
+    def _summary(self) -> tuple[str, list[tuple[str, str]]]:
+        _, evidence = self.certificate._summary()
+        rows = [
+            ("objective", f"{self.objective:.10g}"),
+            ("nonzeros", f"{len(self.support)} of {self.layout.size}"),
+            ("iterations", f"{len(self.history) - 1} ({self.backend} back end)"),
+            ("verdict", str(self.certificate.verdict)),
+            *evidence,
+        ]
+        if self.status == Status.CONVERGED:
+            rows.append(("optimality", "see model.guarantees(result)"))
+        else:
+            rows.append(("advice", self.status.advice))
+        return f"Result: {self.status}", rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Summary):
+    """Results along the values of a Parameter: `path[w]` has a row for each value.
+
+    Attributes
+    ----------
+    values : numpy.ndarray
+    results : tuple of Result
+    """
+
+    name: str
+    values: Array
+    results: tuple[Result, ...]
+
+    @property
+    def objectives(self) -> Array:
+        """The objective at each value."""
+        return np.array([result.objective for result in self.results])
+
+    def __getitem__(self, variable: cp.Variable) -> Array:
+        return np.array([result[variable] for result in self.results])
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def _summary(self) -> tuple[str, list[tuple[str, str]]]:
+        certified = sum(result.status == Status.CONVERGED for result in self.results)
+        counts = [len(result.support) for result in self.results]
+        rows = [
+            (
+                "values",
+                f"{len(self)}, from {self.values.min():.4g} to {self.values.max():.4g}",
+            ),
+            ("certified", f"{certified} of {len(self)}"),
+            ("nonzeros", f"{min(counts)} to {max(counts)}"),
+        ]
+        return f"Path over {self.name}", rows

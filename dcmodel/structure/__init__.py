@@ -1,0 +1,1 @@
+"""Reading a declaration: validate, split g - h, flatten, scale, recognise."""

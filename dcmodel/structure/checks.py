@@ -1,0 +1,139 @@
+"""Refusing malformed declarations at once, with the cause and the remedy."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+
+from dcmodel.errors import ModelError
+
+MAX_DEPTH = 100
+MAX_NODES = 1_000_000  # counting a shared subexpression each time that it is used
+
+_UNSUPPORTED = {
+    "integer": "W must be convex; relax it to bounds",
+    "boolean": "W must be convex; relax it to bounds=[0, 1]",
+    "complex": "use two real variables",
+    "imag": "use a real variable",
+    "hermitian": "use two real variables",
+    "diag": "use cp.diag of a vector variable",
+    "sparsity": "use a vector variable for the nonzero entries",
+}
+
+
+def nodes_of(roots: Iterable[Any]) -> list[Any]:
+    """Every node under the roots, once, children first. Refuses oversized trees."""
+    nodes, measures = [], {}
+    waiting = list(roots)[::-1]
+    while waiting:
+        node = waiting[-1]
+        unseen = [arg for arg in node.args if id(arg) not in measures]
+        if unseen and id(node) not in measures:
+            waiting += unseen[::-1]
+            continue
+        if id(waiting.pop()) in measures:
+            continue
+        below = [measures[id(arg)] for arg in node.args]
+        depth = 1 + max((depth for depth, _ in below), default=0)
+        count = 1 + sum(count for _, count in below)
+        if depth > MAX_DEPTH or count > MAX_NODES:
+            raise ModelError(
+                f"An expression is nested more than {MAX_DEPTH} deep, or has more than "
+                f"{MAX_NODES:,} nodes. Write it with vectors and matrices."
+            )
+        measures[id(node)] = depth, count
+        nodes.append(node)
+    return nodes
+
+
+def scalar_expression(value: Any, role: str) -> cp.Expression:
+    if isinstance(value, cp.Minimize | cp.Maximize):
+        raise ModelError(f"Give the {role} as an expression, without cp.Minimize.")
+    if not isinstance(value, cp.Expression | int | float | np.number):
+        raise ModelError(
+            f"The {role} must be a cvxpy expression or a number, "
+            f"not {type(value).__name__}."
+        )
+    expression = cp.Expression.cast(value)
+    if expression.size != 1:
+        raise ModelError(
+            f"The {role} must be a scalar, but has shape {expression.shape}. "
+            "Add up its entries with cp.sum."
+        )
+    return expression
+
+
+def constraint_list(constraints: Any) -> list[cp.Constraint]:
+    listed = [constraints] if isinstance(constraints, cp.Constraint) else constraints
+    listed = [] if listed is None else list(listed)
+    for constraint in listed:
+        if not isinstance(constraint, cp.Constraint):
+            raise ModelError(f"{constraint!r} is not a cvxpy constraint.")
+        if isinstance(constraint, cp.FiniteSet):
+            raise ModelError(f"W must be convex, but {constraint} is a finite set.")
+    return listed
+
+
+def check_nodes(nodes: Iterable[Any], role: str) -> None:
+    for node in nodes:
+        if isinstance(node, cp.Variable):
+            for attribute, remedy in _UNSUPPORTED.items():
+                if node.attributes[attribute]:
+                    raise ModelError(f"The variable {node} is {attribute}: {remedy}.")
+        elif isinstance(node, cp.Constant):
+            check_numbers(node.value, f"The data in the {role}", role == "constraints")
+        elif isinstance(node, cp.AddExpression | cp.multiply):
+            _check_broadcast(node, role)
+
+
+def check_numbers(value: Any, name: str, infinite_allowed: bool = False) -> None:
+    entries = value.data if sp.issparse(value) else np.asarray(value)
+    if np.iscomplexobj(entries):
+        raise ModelError(f"{name} is complex; only real numbers are supported.")
+    if np.isfinite(entries.sum()):
+        return
+    if np.isnan(entries).any():
+        raise ModelError(f"{name} contains NaN. Remove or fill the missing values.")
+    if not infinite_allowed and np.isinf(entries).any():
+        raise ModelError(f"{name} contains infinity; only a bound may be infinite.")
+
+
+def _check_broadcast(node: cp.Expression, role: str) -> None:
+    """A vector against a column of the same length is never what was meant."""
+    if node.ndim != 2 or not 1 < node.shape[0] == node.shape[1]:
+        return
+    n = node.shape[0]
+    typed = {arg.args[0].shape for arg in node.args if isinstance(arg, broadcast_to)}
+    if {(n,), (n, 1)} <= typed:
+        raise ModelError(
+            f"The {role} combines shapes ({n},) and ({n}, 1), which broadcast to "
+            f"({n}, {n}). Flatten the column, as in y.ravel(); or, if all pairs are "
+            "meant, write the vector as v[None, :]."
+        )
+
+
+def check_convex(loss: cp.Expression, constraints: Iterable[cp.Constraint]) -> None:
+    if not loss.is_convex():
+        raise ModelError(
+            f"The loss is not convex by cvxpy's rules, because of {_culprit(loss)}. "
+            "Move nonconvex terms into the penalty (the loss may be 0), and declare "
+            "Parameters that scale convex terms with nonneg=True."
+        )
+    for constraint in constraints:
+        if not constraint.is_dcp():
+            raise ModelError(
+                f"The constraint {constraint} is not convex by cvxpy's rules. For a "
+                "nonconvex constraint P(w) <= beta, use dc.ConstrainedModel."
+            )
+
+
+def _culprit(e: cp.Expression) -> cp.Expression:
+    """The smallest part of a nonconvex expression that is to blame."""
+    for arg in e.args:
+        unknown = not (arg.is_convex() or arg.is_concave())
+        if unknown or (isinstance(e, cp.AddExpression) and not arg.is_convex()):
+            return _culprit(arg)
+    return e

@@ -1,0 +1,190 @@
+"""A model as declared: checked and split once, then compiled on demand."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.lin_ops import lin_utils
+
+from dcmodel.arrays import dense
+from dcmodel.errors import ModelError
+from dcmodel.graph.atoms import Opaque
+from dcmodel.graph.compiler import Compiler
+from dcmodel.graph.linear import Input, Linear
+from dcmodel.graph.point import atoms_in
+from dcmodel.structure import checks
+from dcmodel.structure.layout import Layout
+from dcmodel.structure.penalty import Penalty
+from dcmodel.structure.program import Program
+from dcmodel.structure.reduction import reduce_tall
+from dcmodel.structure.region import Region, implicit_constraints, read_region
+from dcmodel.structure.split import split
+
+
+class Declaration:
+    """Problem (1) with `level` as γ or, if `constrained`, (3) with `level` as β."""
+
+    def __init__(
+        self, loss: Any, penalty: Any, constraints: Any, level: Any, constrained: bool
+    ) -> None:
+        self.constrained, self.level_name = (
+            constrained,
+            "beta" if constrained else "gamma",
+        )
+        self.loss = checks.scalar_expression(loss, "loss")
+        self.penalty = checks.scalar_expression(penalty, "penalty")
+        self.level = checks.scalar_expression(level, self.level_name)
+        self.constraints = checks.constraint_list(constraints)
+        roots = {
+            "loss": [self.loss],
+            "penalty": [self.penalty],
+            self.level_name: [self.level],
+            "constraints": self.constraints,
+        }
+        nodes = {role: checks.nodes_of(trees) for role, trees in roots.items()}
+        for role, found in nodes.items():
+            checks.check_nodes(found, role)
+        checks.check_convex(self.loss, self.constraints)
+        if not self.level.is_constant():
+            raise ModelError(f"{self.level_name} must be a number or a Parameter.")
+
+        every = {id(node): node for found in nodes.values() for node in found}.values()
+        variables = [node for node in every if isinstance(node, cp.Variable)]
+        if not variables:
+            raise ModelError("The model has no variables.")
+        self.layout = Layout(variables)
+        self.parameters = _parameters(every)
+        self._bounds_only = {id(p) for p in self.parameters} - {
+            id(p) for p in _parameters(nodes["loss"] + nodes["penalty"])
+        }
+        self.g, self.h, self._assumed_nonneg = split(self.penalty)
+        # An atom's domain is part of W.
+        self._rows = self.constraints + [c for node in every for c in _domain(node)]
+        self._rows += [c for v in variables for c in implicit_constraints(v)]
+        self._moves_region = {
+            id(p) for p in _parameters(checks.nodes_of(self._rows) + variables)
+        }
+        self._forget_everything()
+        if all(parameter.value is not None for parameter in self.parameters):
+            self.program()
+
+    def _forget_everything(self) -> None:
+        self._source = Input(self.layout.size)
+        several = len(self.layout.variables) > 1
+        entries = np.arange(self.layout.size)
+        self._compile = Compiler(
+            {
+                id(v): Linear.of(self._source, entries[at] if several else None)
+                for v, at in zip(self.layout.variables, self.layout.slices, strict=True)
+            }
+        )
+        self._values: dict[int, Any] = {}
+        self._region: Region | None = None
+        self._loss: tuple[Any, Any] = None, None
+        self._penalty: Penalty | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "parts": (
+                self.loss,
+                self.penalty,
+                self.constraints,
+                self.level,
+                self.constrained,
+            )
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # cvxpy numbers its objects from a counter that unpickling does not advance.
+        # An auxiliary variable that took one of these numbers would silently be
+        # confused with its owner.
+        loss, penalty, constraints, level, _ = state["parts"]
+        nodes = checks.nodes_of([loss, penalty, level, *constraints])
+        counter = lin_utils.ID_COUNTER
+        counter.count = max(counter.count, *(getattr(n, "id", 0) + 1 for n in nodes))
+        self.__init__(*state["parts"])  # type: ignore[misc]
+
+    @np.errstate(all="ignore")
+    def program(self, previous: Program | None = None) -> Program:
+        """The numeric problem now. It shares work with `previous` where it can."""
+        self._read_parameters()
+        compile = self._compile
+        level = float(compile(self.level).offset[0])
+        if not np.isfinite(level) or (level < 0 and not self.constrained):
+            bound = "" if self.constrained else " and >= 0"
+            raise ModelError(
+                f"{self.level_name} must be finite{bound}, but is {level:g}."
+            )
+        if self._loss[0] is not (loss := compile(self.loss)):
+            self._loss = loss, reduce_tall(loss)
+        if self._region is None:
+            variables = self.layout.variables
+            self._region = read_region(self._rows, variables, self._source, compile)
+        if self._penalty is None or self._penalty.declared is not compile(self.penalty):
+            self._penalty = self._read_penalty()
+        gamma, beta = (0.0, level) if self.constrained else (level, None)
+        program = Program(
+            self.layout, self._loss[1], self._penalty, self._region, gamma, beta
+        )
+        if (
+            previous
+            and previous.loss is program.loss
+            and previous.region is program.region
+        ):
+            program.shared = previous.shared
+        elif previous:
+            program.shared["working"] = previous.working
+        return program
+
+    def _read_parameters(self) -> None:
+        for parameter in self.parameters:
+            if parameter.value is None:
+                raise ModelError(f"The Parameter {parameter} has no value; set .value.")
+            value, key = parameter.value, id(parameter)
+            if key not in self._values or not np.array_equal(
+                self._values[key], dense(value)
+            ):
+                name = f"The Parameter {parameter}"
+                checks.check_numbers(value, name, key in self._bounds_only)
+                self._values[key] = np.array(dense(value))
+                self._compile.forget(parameter)
+                if key in self._moves_region:
+                    self._region = None
+
+    def _read_penalty(self) -> Penalty:
+        for factor in self._assumed_nonneg:
+            if np.min(factor.value) < 0:
+                raise ModelError(f"The penalty's factor {factor} must not be negative.")
+        declared, g, h = map(self._compile, (self.penalty, self.g, self.h))
+        for atom in atoms_in(h):
+            if isinstance(atom, Opaque):
+                raise ModelError(
+                    f"The penalty subtracts {atom.template}, but there is no rule for "
+                    f"the pieces of {type(atom.template).__name__}. Write it with "
+                    "maxima, absolute values, 1-, 2- and max-norms, and smooth atoms."
+                )
+        return Penalty(declared, g, h, self.layout.size, self.penalty.is_nonneg())
+
+
+def _parameters(nodes: Any) -> list[cp.Parameter]:
+    """By identity, and with those that hide in exponents, thresholds and bounds."""
+    found = {}
+    for node in nodes:
+        if isinstance(node, cp.Parameter | cp.Variable | cp.Power | cp.HuberAtom):
+            found.update({id(p): p for p in node.parameters()})
+    return list(found.values())
+
+
+def _domain(node: Any) -> list[cp.Constraint]:
+    """The constraints under which an atom is defined, unless its argument meets them."""
+    if not isinstance(node, cp.atoms.atom.Atom) or node.is_constant():
+        return []
+    return [
+        constraint
+        for constraint in node._domain()
+        if constraint.is_dcp()
+        and not (
+            isinstance(constraint, cp.constraints.Inequality)
+            and constraint.expr.is_nonpos()
+        )
+    ]

@@ -1,0 +1,153 @@
+"""A compiled penalty: its part that acts on single entries of x, and the rest."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.graph.atoms import Entrywise, Norm
+from dcmodel.graph.linear import Block, Linear
+from dcmodel.graph.point import Evaluation
+from dcmodel.terms.formulas import ExcessOf, Formula
+
+
+class Fold(NamedTuple):
+    """weight * p(scale * |x|). Each field is a number or has a value per entry of x."""
+
+    formula: Formula
+    weight: Any
+    scale: Any
+    parameters: tuple[Any, ...]
+
+    def take(self, entries: Any) -> "Fold":
+        fields = (self.weight, self.scale, *self.parameters)
+        weight, scale, *parameters = (f[entries] if np.ndim(f) else f for f in fields)
+        return Fold(self.formula, weight, scale, tuple(parameters))
+
+
+@dataclass
+class Separable:
+    """q(t) = l1 * t + Σ folds, for t = |x|. Its slope at 0 is `xi`, the weights of g."""
+
+    xi: Array
+    l1: Array
+    folds: list[Fold]
+
+    def take(self, entries: Any) -> "Separable":
+        folds = [fold.take(entries) for fold in self.folds]
+        return Separable(self.xi[entries], self.l1[entries], folds)
+
+    def value(self, t: Array) -> Array:
+        total = self.l1 * t
+        for p, weight, scale, parameters in self.folds:
+            total = total + weight * p.value(scale * t, *parameters)
+        return total
+
+    def slope(self, t: Array) -> Array:
+        total = self.l1
+        for p, weight, scale, parameters in self.folds:
+            total = total + weight * scale * p.slope(scale * t, *parameters)
+        return total
+
+    def curvature(self, t: Array) -> Array:
+        total = np.zeros_like(t)
+        for p, weight, scale, parameters in self.folds:
+            total += weight * scale**2 * p.curvature(scale * t, *parameters)
+        return total
+
+    def excess_gradient(self, x: Array) -> Array:
+        """The gradient of the folds' share of h."""
+        gradient = np.zeros(len(x))
+        if self.folds:
+            support = np.flatnonzero(x)
+            q, used = self.take(support), x[support]
+            gradient[support] = np.sign(used) * (q.xi - q.slope(np.abs(used)))
+        return gradient
+
+    def has_kink(self, x: Array, tolerance: float) -> bool:
+        """Might a fold's slope jump within a relative `tolerance` of x?"""
+        if not any(fold.formula.kinked for fold in self.folds):
+            return False
+        support = np.flatnonzero(x)
+        q, t = self.take(support), np.abs(x[support])
+        jump = q.slope(t * (1 - tolerance)) - q.slope(t * (1 + tolerance))
+        return bool((jump > 1e-9 * (q.xi - q.l1)).any())
+
+
+class Penalty:
+    """P = g - h = separable + g_rest - h_rest."""
+
+    def __init__(
+        self, declared: Linear, g: Linear, h: Linear, size: int, nonneg: bool = False
+    ) -> None:
+        self.declared, self.g, self.h, self.nonneg = declared, g, h, nonneg
+        xi, folds, g_rest, h_rest = np.zeros(size), [], [], []
+        for block in g.blocks:
+            if entries := _absolute_entries(block.source):
+                xi += np.bincount(entries[0], weights(block) * entries[1], size)
+            else:
+                g_rest.append(block)
+        l1 = xi
+        for block in h.blocks:
+            if fold := _fold(block, size):
+                folds.append(fold)
+                initial = fold.formula.initial_slope(*fold.parameters)
+                l1 = l1 - fold.weight * fold.scale * initial
+            else:
+                h_rest.append(block)
+        self.separable = Separable(
+            xi, np.where(np.abs(l1) > 1e-14 * xi, l1, 0.0), folds
+        )
+        self.g_rest, self.h_rest = Linear(g_rest, g.offset), Linear(h_rest, h.offset)
+        self.is_separable = not (g_rest or h_rest)
+
+    def value(self, x: Array) -> float:
+        if not self.is_separable:
+            # The penalty as declared, since g - h can cancel away every digit.
+            return float(Evaluation(x).value(self.declared)[0])
+        support = np.flatnonzero(x)
+        folded = self.separable.take(support).value(np.abs(x[support])).sum()
+        return float(folded + self.g.offset[0] - self.h.offset[0])
+
+
+def weights(block: Block) -> Array:
+    """The weight of each output of the block's source in a scalar function."""
+    return block.pull(np.ones(1))
+
+
+def _absolute_entries(atom: Any) -> tuple[Array, Any] | None:
+    """(index, scale), if the atom is scale * |x[index]|."""
+    if isinstance(atom, Norm) and atom.polyhedral and atom.argument.selection:
+        index, scale = atom.argument.selection
+        return index, abs(scale)
+    return None
+
+
+def _fold(block: Block, size: int) -> Fold | None:
+    atom = block.source
+    if not (isinstance(atom, Entrywise) and isinstance(atom.function, ExcessOf)):
+        return None
+    inner, *others = atom.argument.blocks or [block]
+    entries = _absolute_entries(inner.source)
+    if others or not entries or inner.matrix is not None or atom.argument.offset.any():
+        return None
+    index, scale = entries
+    if inner.index is not None:
+        index, scale = (
+            index[inner.index],
+            scale[inner.index] if np.ndim(scale) else scale,
+        )
+    if np.bincount(index).max() > 1:
+        return None
+
+    def spread(value: Any, elsewhere: Any) -> Array:
+        whole = np.full(size, elsewhere, dtype=float)
+        whole[index] = value
+        return whole
+
+    fields = (scale * inner.scale, *atom.parameters)
+    scale, *parameters = (spread(f, f[0]) if np.ndim(f) else f for f in fields)
+    return Fold(
+        atom.function.formula, spread(weights(block), 0), scale, tuple(parameters)
+    )

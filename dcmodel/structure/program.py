@@ -1,0 +1,170 @@
+"""One numeric problem: a declaration at the Parameters' current values."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.graph.atoms import Opaque
+from dcmodel.graph.export import Exporter
+from dcmodel.graph.linear import Block, Linear
+from dcmodel.graph.point import Evaluation, atoms_in
+from dcmodel.structure.layout import Layout
+from dcmodel.structure.penalty import Penalty
+from dcmodel.structure.region import FEASIBLE, Region
+from dcmodel.structure.smooth import Smooth, WorkingSet
+from dcmodel.structure.units import natural_units
+
+
+class OutOfTime(Exception):
+    """The time limit has passed."""
+
+
+@dataclass(eq=False)
+class Program:
+    """Minimise loss + γP over W; or, if `beta` is set, the loss subject to P <= β.
+
+    Arrays x are never changed in place, so results may be remembered by identity.
+    """
+
+    layout: Layout
+    loss: Linear
+    penalty: Penalty
+    region: Region
+    gamma: float
+    beta: float | None = None
+    # What programs that differ only in their penalty or bounds can share.
+    shared: dict[Any, Any] = field(default_factory=dict)
+    deadline: float = np.inf
+    _merit: tuple[Any, float] = field(default=(None, 0.0), init=False)
+
+    def time_left(self) -> float:
+        """Seconds until the deadline; raises `OutOfTime` once it has passed."""
+        left = self.deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTime
+        return left
+
+    def remembered(self, key: Any, compute: Callable[[], Any]) -> Any:
+        if key not in self.shared:
+            self.shared[key] = compute()
+        return self.shared[key]
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def units(self) -> Array:
+        parts = self.loss, self.penalty, self.region
+        return self.remembered("units", lambda: natural_units(*parts))
+
+    @property
+    def working(self) -> WorkingSet:
+        return self.remembered("working", lambda: WorkingSet(self.size))
+
+    @property
+    def smooth_loss(self) -> Smooth | None:
+        return self.remembered(
+            "loss", lambda: Smooth.recognise(self.loss, self.working)
+        )
+
+    @cached_property
+    def convex(self) -> Linear:
+        """The convex part of the objective, but for the l1 norm of x."""
+        return self.loss + self.penalty.g_rest.scaled(self.gamma)
+
+    @cached_property
+    def smooth(self) -> Smooth | None:
+        """`convex`, if it is a sum of smooth functions of affine maps."""
+        loss, rest = self.smooth_loss, self.penalty.g_rest
+        if loss is None or not (rest.blocks and self.gamma):
+            return loss
+        extra = Smooth.recognise(rest, self.working)
+        return extra and loss.plus(self.gamma, extra)
+
+    @cached_property
+    def has_derivatives(self) -> bool:
+        """Is there a rule for every atom of the loss, of g and of W's rows?"""
+        functions = self.loss, self.penalty.g_rest, self.region.curved
+        return not any(isinstance(atom, Opaque) for atom in atoms_in(*functions))
+
+    @property
+    def data_size(self) -> int:
+        """How many numbers the loss reads: a measure of the cost of one pass."""
+        atoms = atoms_in(self.loss, self.penalty.g_rest)
+        blocks = [block for atom in atoms for block in atom.argument.blocks]
+        return self.size + sum(
+            b.size if b.matrix is None else b.matrix.size for b in blocks
+        )
+
+    def merit(self, x: Array) -> float:
+        """The objective less the loss's constant; infinite outside its domain."""
+        if self._merit[0] is not x:
+            self._merit = x, self._evaluate(x)
+        return self._merit[1]
+
+    def _evaluate(self, x: Array) -> float:
+        if self.smooth_loss is not None:
+            loss = self.smooth_loss.value(x)
+        else:
+            loss = Evaluation(x).value(Linear(self.loss.blocks, np.zeros(1)))[0]
+        total = float(loss + self.gamma * self.penalty.value(x) if self.gamma else loss)
+        return np.inf if np.isnan(total) else total
+
+    def objective(self, x: Array) -> float:
+        return self.merit(x) + float(self.loss.offset[0])
+
+    def at(self, x: Array) -> Evaluation:
+        return Evaluation(x, 1e-3 * self.units)
+
+    def spare(self, x: Array) -> tuple[float, float]:
+        """β - P(x), and the size of the terms of P."""
+        assert self.beta is not None
+        size = Evaluation(x).magnitude(self.penalty.declared)[0] + abs(self.beta)
+        return self.beta - self.penalty.value(x), float(size)
+
+    def is_feasible(self, x: Array) -> bool:
+        if not self.region.contains(
+            Evaluation(x) if self.region.is_box else self.at(x)
+        ):
+            return False
+        if self.beta is None:
+            return True
+        spare, size = self.spare(x)
+        return spare >= -FEASIBLE * size
+
+    def snapped(self, x: Array, tolerance: float) -> Array:
+        """x with entries within `tolerance` units of zero or of a bound put there."""
+        region, reach = self.region, tolerance * np.maximum(self.units, np.abs(x))
+        y = x
+        for target in (region.lower, region.upper, 0.0):
+            near = (np.abs(x - target) <= reach) & (x != target)
+            if near.any():
+                y = region.clip(np.where(near, target, y))
+        return y
+
+    def balance(self, x: Array) -> float:
+        """The γ at which loss and penalty change alike over a typical move from x."""
+        probes = Exporter(self.units, x)
+        loss, g, h = map(probes.spread, (self.loss, self.penalty.g, self.penalty.h))
+        return (loss or 1.0) / (g or h or 1.0)
+
+    def penalised(self, gamma: float) -> "Program":
+        return replace(self, gamma=gamma, beta=None)
+
+    def unpenalised(self) -> "Program":
+        zero = Linear([], np.zeros(1))
+        return replace(
+            self.penalised(0.0), penalty=Penalty(zero, zero, zero, self.size)
+        )
+
+    def linearised(self, slope: Array, constant: float) -> "Program":
+        """The convex problem with h replaced by constant + slope @ x."""
+        g = self.penalty.g
+        h = Linear([Block(self.region.source, None, slope[None])], np.array([constant]))
+        return replace(self, penalty=Penalty(g - h, g, h, self.size))

@@ -1,0 +1,84 @@
+"""Tall least squares, reduced once to an equal sum of m + 1 squares."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, dense
+from dcmodel.graph.atoms import Entrywise
+from dcmodel.graph.linear import Block, Linear
+from dcmodel.structure.penalty import weights
+from dcmodel.terms.functions import Square
+
+_WIDEST = 600  # past this, a working set is cheaper than the factorisation
+
+_reduced: WeakKeyDictionary[Entrywise, tuple[Array, Entrywise]] = WeakKeyDictionary()
+
+
+def reduce_tall(loss: Linear) -> Linear:
+    return Linear([_reduce(block) for block in loss.blocks], loss.offset)
+
+
+def _reduce(block: Block) -> Block:
+    atom = block.source
+    if not (isinstance(atom, Entrywise) and isinstance(atom.function, Square)):
+        return block
+    design = atom.argument
+    if not (design.blocks and design.is_affine):
+        return block
+    source = design.blocks[0].source
+    n, m = atom.size, source.size
+    if m > _WIDEST or n < 4 * m or n * m < 20_000:
+        return block
+    if any(sp.issparse(b.matrix) and b.matrix.nnz < m * m for b in design.blocks):  # type: ignore[union-attr]
+        return block
+    weight = weights(block)
+    factor = weight.max()
+    if factor <= 0:
+        return block
+    if atom not in _reduced or not np.array_equal(_reduced[atom][0], weight / factor):
+        R = _triangle(design, np.sqrt(weight / factor), m)
+        # The residual at the solution lies in R's last row, where no column of X
+        # reaches. Reflecting it over all rows keeps the sizes of the gradient's terms.
+        mirror = np.full(m + 1, (m + 1) ** -0.5)
+        mirror[-1] += 1
+        R = R - np.outer(mirror, mirror @ R / mirror[-1])
+        argument = Linear([Block(source, None, R[:, :-1].copy())], R[:, -1].copy())
+        _reduced[atom] = weight / factor, Entrywise(m + 1, argument, Square())
+    return Block(_reduced[atom][1], None, np.full((1, m + 1), factor))
+
+
+def _triangle(design: Linear, root: Array, m: int) -> Array:
+    """R with RᵀR = MᵀM, for M = diag(root) [A b], reading M a slab at a time."""
+    slabs = np.array_split(np.arange(design.size), 1 + design.size * m // 500_000)
+
+    def slab(rows: Array) -> Array:
+        M = np.zeros((len(rows), m + 1))
+        span = slice(rows[0], rows[-1] + 1)
+        for block in design.blocks:
+            scale = (block.scale * root)[span]
+            if block.matrix is None:
+                M[np.arange(len(rows)), block.entries[span]] += scale
+            else:
+                columns = slice(m) if block.index is None else _as_slice(block.index)
+                M[:, columns] += dense(block.matrix[span]) * scale[:, None]
+        M[:, m] = (design.offset * root)[span]
+        return M
+
+    gram = sum(M.T @ M for M in map(slab, slabs))
+    norms = np.sqrt(np.diag(gram))
+    if norms.all():
+        # Cholesky is several times faster, and as good unless M is ill-conditioned.
+        R, failed = la.lapack.dpotrf(gram / np.outer(norms, norms))
+        if not failed and la.lapack.dtrcon(R)[0] > 1e-4:
+            return R * norms
+    R = np.zeros((m + 1, m + 1))
+    for rows in slabs:
+        R = np.linalg.qr(np.vstack([R, slab(rows)]), mode="r")
+    return R
+
+
+def _as_slice(index: Array) -> Array | slice:
+    return slice(index[0], index[-1] + 1) if (np.diff(index) == 1).all() else index

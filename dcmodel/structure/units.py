@@ -1,0 +1,106 @@
+"""A natural unit for each entry of x, read from the data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dcmodel.arrays import Array, dense
+from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
+from dcmodel.graph.linear import Input, Linear
+from dcmodel.graph.point import atoms_in
+from dcmodel.structure.penalty import Penalty, weights
+from dcmodel.structure.region import Region
+from dcmodel.terms.functions import Square
+
+
+def natural_units(loss: Linear, penalty: Penalty, region: Region) -> Array:
+    """Roughly how far each entry must move to matter. Rescaling the data rescales it."""
+    size = len(region.lower)
+    units = np.full(size, np.inf)
+    for estimate in _estimates(loss, penalty, region):
+        units = np.where(np.isinf(units) & (estimate > 0), estimate, units)
+        if np.isfinite(units).all():
+            break
+    known = np.isfinite(units)
+    if not known.all():
+        units[~known] = np.median(units[known]) if known.any() else 1.0
+    width = region.upper - region.lower
+    units = np.where(width > 0, np.minimum(units, width), units)
+    return np.maximum(units, np.abs(region.clip(np.zeros(size))))
+
+
+def _estimates(loss: Linear, penalty: Penalty, region: Region) -> Iterator[Array]:
+    """Estimates from the most telling source to the least; infinite where silent."""
+    size = len(region.lower)
+    yield _from_offsets(loss, size)
+    yield _from_rows(region, region.equal)
+    yield _from_offsets(penalty.declared, size)
+    yield _from_curvature(loss, penalty.separable.xi)
+    yield _from_rows(region, ~region.equal)
+    yield _from_offsets(region.curved, size)
+    for block in region.curved.blocks:  # ‖Ax‖ <= r
+        if isinstance(block.source, Atom):
+            radius = np.abs(region.curved.offset).max()
+            yield radius / _column_norms(block.source.argument, size)
+    yield _from_folds(penalty)
+
+
+def _column_norms(function: Linear, size: int) -> Array:
+    direct = [b.column_norms for b in function.blocks if isinstance(b.source, Input)]
+    return sum(direct, np.zeros(size))
+
+
+def _from_offsets(function: Linear, size: int) -> Array:
+    """For f(Ax + b): the move of each entry that is as large as b."""
+    units = np.full(size, np.inf)
+    for atom in atoms_in(function):
+        offset = atom.argument.offset
+        if any(
+            b.matrix is None and b.size > b.source.size for b in atom.argument.blocks
+        ):
+            offset = offset - offset.mean() if offset.std() else offset  # an intercept
+        target = np.linalg.norm(offset)
+        if (
+            isinstance(atom, LogSumExp)
+            or isinstance(atom, Entrywise)
+            and atom.function.tails
+        ):
+            target = np.sqrt(len(offset))
+        if target:
+            units = np.minimum(units, target / _column_norms(atom.argument, size))
+    return units
+
+
+def _from_rows(region: Region, chosen: Array) -> Array:
+    rows = np.flatnonzero(chosen & (region.b != 0))
+    if not len(rows):
+        return np.full(len(region.lower), np.inf)
+    return 1 / dense((abs(region.A[rows]) / np.abs(region.b[rows, None])).max(axis=0))
+
+
+def _from_curvature(loss: Linear, xi: Array) -> Array:
+    """For ½xᵀQx + cᵀx: the moves that gain as much as the best single entry can."""
+    curvature, pull = np.zeros(len(xi)), np.zeros(len(xi))
+    for block in loss.blocks:
+        atom = block.source
+        if isinstance(atom, Input):
+            pull += weights(block)
+        elif isinstance(atom, Quadratic) and atom.argument.selection:
+            index, scale = atom.argument.selection
+            diagonal = weights(block) * scale**2 * atom.Q.diagonal()
+            curvature += np.bincount(index, diagonal, len(xi))
+        elif isinstance(atom, Entrywise) and isinstance(atom.function, Square):
+            curvature += (
+                weights(block).max() * _column_norms(atom.argument, len(xi)) ** 2
+            )
+    gain = np.where(curvature > 0, pull**2 / curvature, 0.0).max()
+    return np.sqrt(gain / curvature)
+
+
+def _from_folds(penalty: Penalty) -> Array:
+    """Where each entry's penalty has lost half its slope."""
+    q = penalty.separable
+    units = np.full(len(q.xi), np.inf)
+    for t in np.logspace(12, -12, 25) if q.folds else ():
+        units[q.slope(np.full(len(q.xi), t)) - q.l1 < (q.xi - q.l1) / 2] = t
+    return units

@@ -1,0 +1,161 @@
+"""A cone program with an l1 term and bounds, solved on a working set of columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import clarabel
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, Matrix, largest_entries, selector
+
+_PRICE = 1e-9  # a column outside the working set enters if it gains more than this
+_ALL_AT_ONCE = 60
+
+
+class Cost(NamedTuple):
+    """linear @ x + l1 @ |x|, with l1 >= 0."""
+
+    linear: Array
+    l1: Array
+
+
+class Solution(NamedTuple):
+    status: str  # solved, inaccurate, infeasible, unbounded or failed
+    x: Array
+    dual: Array  # of the rows of A
+    multiplier: float  # of the budget
+    reduced: Cost  # the Lagrangian's slopes at x
+    error: float  # the largest of the duality gap and the residuals
+
+
+@dataclass
+class ConeProgram:
+    """Minimise ½xᵀPx + cost(x) over lower <= x <= upper, with b - Ax in the cones.
+
+    If there is a budget, then also budget(x) <= room.
+    """
+
+    P: Matrix
+    cost: Cost
+    A: Matrix
+    b: Array
+    cones: list[Any]
+    lower: Array
+    upper: Array
+    budget: Cost | None = None
+    room: float = 0.0
+
+    def solve(self, working: Array, time_left: Callable[[], float]) -> Solution:
+        """Start from the columns marked; the others rest at their value nearest 0."""
+        rest = np.clip(0.0, self.lower, self.upper)
+        movable = self.lower < self.upper
+        working = movable & (working | ((~working).sum() <= _ALL_AT_ONCE))
+        while True:
+            solution = self._restricted(np.flatnonzero(working), rest, time_left())
+            outside = movable & ~working
+            if not outside.any() or solution.status == "unbounded":
+                return solution
+            linear, l1 = solution.reduced
+            up = np.where(rest < self.upper, -linear - np.where(rest < 0, -l1, l1), 0)
+            down = np.where(rest > self.lower, linear - np.where(rest > 0, -l1, l1), 0)
+            gain = np.where(outside, np.maximum(up, down) - _PRICE, 0.0)
+            entering = largest_entries(gain, max(20, int((working & (l1 > 0)).sum())))
+            if solution.status == "failed" or not np.isfinite(gain).all():
+                working = movable
+            elif len(entering):
+                working = working.copy()
+                working[entering] = True
+            else:
+                return solution
+
+    def _restricted(self, columns: Array, rest: Array, seconds: float) -> Solution:
+        x = rest.copy()
+        x[columns] = 0.0
+        lower, upper, count = self.lower[columns], self.upper[columns], len(columns)
+        weighted = self.cost.l1 + (0 if self.budget is None else self.budget.l1)
+        sign = 1.0 * (lower >= 0) - (upper <= 0)
+        kinked = np.flatnonzero((weighted[columns] > 0) & (sign == 0))
+        width = count + len(kinked)
+
+        def lifted(cost: Cost) -> Array:
+            l1 = cost.l1[columns]
+            return np.r_[cost.linear[columns] + sign * l1, l1[kinked]]
+
+        # Far bounds are divided by their size, since solvers choke on 1e15.
+        extra, limits = [], []
+        for side, bound in ((1, upper), (-1, lower)):
+            at = np.flatnonzero(np.isfinite(bound))
+            size = np.maximum(np.abs(bound[at]), 1.0)
+            epigraph = selector(count + np.arange(len(kinked)), width)
+            extra += [
+                selector(at, width, side / size),
+                selector(kinked, width, side) - epigraph,
+            ]
+            limits += [side * bound[at] / size, np.zeros(len(kinked))]
+        if self.budget is not None:
+            extra.append(sp.csr_array(lifted(self.budget)[None]))
+            limits.append(
+                [self.room - self.budget.linear @ x - self.budget.l1 @ abs(x)]
+            )
+        A, P = self.A[:, columns], self.P[:, columns][columns]
+        A.resize((A.shape[0], width))
+        P.resize((width, width))
+        A, b = (
+            sp.vstack([A, *extra], format="csc"),
+            np.concatenate([self.b - self.A @ x, *limits]),
+        )
+        q = lifted(Cost(self.cost.linear + self.P @ x, self.cost.l1))
+        cones = [*self.cones, clarabel.NonnegativeConeT(len(b) - len(self.b))]
+        status, primal, slack, dual = _clarabel(P, q, A, b, cones, seconds)
+
+        x[columns] = primal[:count]
+        own, multiplier = dual[: len(self.b)], 0.0 if self.budget is None else dual[-1]
+        # A certificate of infeasibility prices columns too, with no objective.
+        weight = 0.0 if status == "infeasible" else 1.0
+        linear = own @ self.A + (self.P @ x + self.cost.linear if weight else 0.0)
+        l1 = weight * self.cost.l1
+        if self.budget is not None:
+            linear = linear + multiplier * self.budget.linear
+            l1 = l1 + multiplier * self.budget.l1
+        slope = P @ primal + q
+        residuals = np.r_[
+            slope @ primal + b @ dual, slope + dual @ A, A @ primal + slack - b
+        ]
+        error = float(np.nan_to_num(np.abs(residuals).max(), nan=np.inf))
+        return Solution(status, x, own, multiplier, Cost(linear, l1), error)
+
+
+_STATUS = {
+    "Solved": "solved",
+    "AlmostSolved": "inaccurate",
+    "InsufficientProgress": "inaccurate",
+    "MaxIterations": "inaccurate",
+    "PrimalInfeasible": "infeasible",
+    "AlmostPrimalInfeasible": "infeasible",
+    "DualInfeasible": "unbounded",
+    "AlmostDualInfeasible": "unbounded",
+}
+
+
+def _clarabel(
+    P: Matrix, q: Array, A: Matrix, b: Array, cones: list[Any], seconds: float
+) -> tuple[str, Array, Array, Array]:
+    if not len(q):  # Clarabel needs a column
+        column = sp.csc_array((len(b), 1))
+        status, _, *rest = _clarabel(
+            sp.eye_array(1), np.zeros(1), column, b, cones, seconds
+        )
+        return status, q, rest[0], rest[1]
+    settings = clarabel.DefaultSettings()
+    settings.verbose, settings.max_threads, settings.time_limit = False, 1, seconds
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    # Chordal decomposition would not return the duals of the original rows.
+    settings.chordal_decomposition_enable = False
+    answer = clarabel.DefaultSolver(
+        sp.triu(P, format="csc"), q, A, b, cones, settings
+    ).solve()
+    x, slack, dual = np.array(answer.x), np.array(answer.s), np.array(answer.z)
+    status = _STATUS.get(str(answer.status), "failed")
+    return (status if np.isfinite(np.r_[x, dual]).all() else "failed"), x, slack, dual

@@ -1,0 +1,107 @@
+"""Subproblem (4) as a plain cvxpy problem: for users to read, and for any solver."""
+
+import warnings
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.errors import ModelError
+from dcmodel.pieces.active import Piece
+from dcmodel.structure.declaration import Declaration
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.cone import Cost
+from dcmodel.subproblems.scaled import FAR, PROXIMAL, ScaledProblem, unbounded
+
+
+def subproblem(declaration: Declaration, program: Program, piece: Piece) -> cp.Problem:
+    """The convex problem of one piece, in the user's own variables."""
+    minorant = piece.constant + sum(
+        cp.sum(cp.multiply(piece[v], v)) for v in program.layout.variables
+    )
+    loss, penalty = _frozen(declaration.loss), _frozen(declaration.g) - minorant
+    if program.beta is None:
+        return cp.Problem(
+            cp.Minimize(loss + program.gamma * penalty), declaration.constraints
+        )
+    return cp.Problem(
+        cp.Minimize(loss), [*declaration.constraints, penalty <= program.beta]
+    )
+
+
+def _frozen(e: cp.Expression) -> cp.Expression:
+    """With constant parts replaced by their values, as they were for the piece."""
+    if e.is_constant():
+        return e if isinstance(e, cp.Constant) else cp.Constant(e.value)
+    args = [_frozen(arg) for arg in e.args]
+    return (
+        e
+        if all(new is old for new, old in zip(args, e.args, strict=True))
+        else e.copy(args)
+    )
+
+
+class Literal:
+    """Hands each subproblem, rescaled but whole, to a cvxpy solver."""
+
+    name = "cvxpy"
+
+    def __init__(self, solver: str) -> None:
+        if solver.upper() not in cp.installed_solvers():
+            raise ModelError(
+                f"The solver {solver!r} is not installed. Choose 'newton', 'conic' or "
+                f"one of cvxpy's: {', '.join(cp.installed_solvers())}."
+            )
+        self.solver = solver.upper()
+        self._scaled: ScaledProblem | None = None
+
+    def step(self, program: Program, piece: Piece) -> Array | None:
+        if self._scaled is None or not self._scaled.serves(program, piece.anchor):
+            self._scaled = ScaledProblem(program, piece.anchor)
+        scaled, region = self._scaled, program.region
+        z, units, terms = scaled.z, scaled.units, scaled.terms(program, piece)
+
+        def written(cost: Cost) -> cp.Expression:
+            kinked = np.flatnonzero(cost.l1)
+            return cost.linear @ z + (
+                cost.l1[kinked] @ cp.abs(z[kinked]) if len(kinked) else 0
+            )
+
+        constraints = list(scaled.constraints)
+        for side, bound in ((1, region.upper / units), (-1, region.lower / units)):
+            if len(at := np.flatnonzero(np.isfinite(bound))):
+                size = np.maximum(np.abs(bound[at]), 1.0)
+                constraints.append(cp.multiply(side / size, z[at] - bound[at]) <= 0)
+        if terms.budget is not None:
+            rest = scaled.rest_of_g if scaled.has_rest else 0
+            constraints.append(written(terms.budget) + rest <= terms.room)
+        objective = scaled.objective + written(terms.cost)
+        plain = cp.Problem(cp.Minimize(objective), constraints)
+        if not plain.is_lp():  # a linear program stays one, for simplex solvers
+            proximal = PROXIMAL / 2 * cp.sum_squares(z - piece.anchor / units)
+            found = self._solve(
+                cp.Problem(cp.Minimize(objective + proximal), constraints), z
+            )
+            if found is not None and np.abs(found - piece.anchor / units).max() < FAR:
+                return units * found
+        found = self._solve(plain, z)
+        if plain.status == cp.UNBOUNDED:
+            raise unbounded()
+        return None if found is None else units * found
+
+    def _solve(self, problem: cp.Problem, z: cp.Variable) -> Any:
+        try:
+            problem.get_problem_data(self.solver)
+        except cp.SolverError as error:
+            raise ModelError(
+                f"{self.solver} cannot solve this model's subproblems: {error}"
+            ) from None
+        try:
+            with warnings.catch_warnings(
+                action="ignore"
+            ):  # the certificate judges accuracy
+                problem.solve(solver=self.solver)
+        except cp.SolverError:
+            return None
+        return z.value

@@ -1,0 +1,115 @@
+"""Choosing a back end, and turning its answer into an exact feasible point."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.errors import ModelError
+from dcmodel.graph.point import atoms_in
+from dcmodel.pieces.active import Piece
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.conic import Conic
+from dcmodel.subproblems.literal import Literal
+from dcmodel.subproblems.newton import Newton
+from dcmodel.subproblems.polish import polish
+from dcmodel.subproblems.quadratic import Unsuited
+
+NOISE = 1e-13  # an entry this many units from zero or a bound is rounding error
+
+
+class Backend(Protocol):
+    """Solves subproblem (4), or anything that lowers the objective at least as surely."""
+
+    name: str
+
+    def step(self, program: Program, piece: Piece) -> Array | None:
+        """The next point, or None if the subproblem is infeasible or was not solved."""
+
+
+class Solver:
+    """The back ends of one call. `choice` is None, a back end, or the name of one."""
+
+    def __init__(self, choice: str | Backend | None = None) -> None:
+        self.conic, self.chosen = Conic(), choice
+        if choice == "conic":
+            self.chosen = self.conic
+        elif isinstance(choice, str) and choice != "newton":
+            self.chosen = Literal(choice)
+        self.last: Backend = self.conic
+
+    def backend(self, program: Program) -> Backend:
+        if self.chosen is not None and not isinstance(self.chosen, str):
+            return self.chosen
+        if Newton.suits(program):
+            return Newton()
+        if self.chosen == "newton":
+            raise ModelError(
+                "solver='newton' needs a smooth loss of an affine map, a polyhedron W, "
+                "and a penalty on the variable itself. Leave the solver out."
+            )
+        return self.conic
+
+    def step(self, program: Program, piece: Piece) -> Array | None:
+        """A feasible point that solves the piece's subproblem, if one was found."""
+        program.time_left()
+        self.last = self.backend(program)
+        for problem in _formulations(program, piece):
+            try:
+                x = self.last.step(problem, piece)
+            except Unsuited:
+                self.last = self.conic
+                x = self.last.step(problem, piece)
+            if x is None or not np.isfinite(x).all():
+                continue
+            if self.last.name != "newton" or _has_slow_tail(problem, piece.anchor, x):
+                x = polish(problem, x)
+            x = program.region.clip(x)
+            tidy = program.snapped(x, NOISE)
+            if tidy is not x and program.merit(tidy) <= program.merit(x) + _rounding(
+                program, x
+            ):
+                x = tidy
+            if program.is_feasible(x):
+                return x
+        return None
+
+
+def _rounding(program: Program, x: Array) -> float:
+    return 1e-13 * abs(program.merit(x)) + 1e-20 * abs(
+        program.merit(program.region.clip(0 * x))
+    )
+
+
+def _has_slow_tail(program: Program, before: Array, after: Array) -> bool:
+    """Has the support settled, while curvature of h is still being ignored?"""
+    h = program.penalty.h_rest
+    curved = any(not atom.polyhedral for atom in atoms_in(h))
+    return curved and np.array_equal(before != 0, after != 0)
+
+
+def _formulations(program: Program, piece: Piece) -> list[Program]:
+    """The subproblem, restated if its budget leaves a solver no interior to work in."""
+    if program.beta is None:
+        return [program]
+    penalty, xi = program.penalty, program.penalty.separable.xi
+    if penalty.g_rest.blocks:
+        if not (penalty.nonneg and program.beta == 0):
+            return [program]
+        # A large enough weight makes the penalty exact.
+        weight = program.remembered("exact", lambda: program.balance(piece.anchor))
+        return [program.penalised(factor * weight) for factor in (1e2, 1e5)]
+    slope, room = piece.slope, program.beta + piece.constant - penalty.g.offset[0]
+    if (
+        abs(room) > 1e-13 * (xi @ np.abs(piece.anchor))
+        or (np.abs(slope) > xi * (1 + 1e-13)).any()
+    ):
+        return [program]
+    # Every term of Σ ξ|x| - slope @ x is nonnegative, so each must be zero.
+    lower = np.where(xi + slope > 1e-13 * xi, 0.0, -np.inf)
+    upper = np.where(xi - slope > 1e-13 * xi, 0.0, np.inf)
+    region = program.region.narrowed(lower, upper)
+    if (region.lower > region.upper).any():
+        return []
+    return [replace(program.unpenalised(), region=region)]

@@ -1,0 +1,1 @@
+"""What users declare: penalties, losses, and the atoms that carry them."""
