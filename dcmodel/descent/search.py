@@ -24,9 +24,7 @@ DISTINCT = 1e-8
 def affordable(descent: Descent) -> int:
     """How many subproblems the search may solve."""
     program = descent.program
-    if descent.solver.backend(program).name == "newton":
-        return int(_BUDGET / (1 + program.data_size / 2e4))
-    return int(_BUDGET / (5 + program.data_size / 300))
+    return int(_BUDGET / descent.solver.backend(program).cost(program))
 
 
 def is_lower(value: float, other: float) -> bool:
@@ -52,7 +50,8 @@ def improvements(
     program = descent.program
     while descent.subproblems < limit:
         merit = program.merit(x)
-        for anchor in neighbours(program, x, 4, doubtful):
+        own = descent.solver.backend(program).neighbours(program, x)
+        for anchor in neighbours(program, x, 4, doubtful) if own is None else own:
             y = land(descent, anchor)
             if y is not None and is_lower(program.merit(y), merit):
                 yield (x := y)

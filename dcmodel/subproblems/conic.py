@@ -10,6 +10,7 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver
 from dcmodel.arrays import Array, largest_entries
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.cone import ConeProgram, Cost
 from dcmodel.subproblems.scaled import FAR, PROXIMAL, ScaledProblem, unbounded
 
@@ -21,7 +22,7 @@ class Answer(NamedTuple):
     size: float  # of the objective
 
 
-class Conic:
+class Conic(Backend):
     """Serves any loss, any g and any W."""
 
     name = "conic"

@@ -11,6 +11,7 @@ from dcmodel.errors import ModelError
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.declaration import Declaration
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.cone import Cost
 from dcmodel.subproblems.scaled import FAR, PROXIMAL, ScaledProblem, unbounded
 
@@ -42,7 +43,7 @@ def _frozen(e: cp.Expression) -> cp.Expression:
     )
 
 
-class Literal:
+class Literal(Backend):
     """Hands each subproblem, rescaled but whole, to a cvxpy solver."""
 
     name = "cvxpy"

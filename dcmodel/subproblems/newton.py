@@ -10,6 +10,7 @@ import numpy as np
 from dcmodel.arrays import Array, dense, largest_entries
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.quadratic import (
     Unsuited,
     constrained_direction,
@@ -22,8 +23,12 @@ _ITERATIONS = 100
 _SOLVED = 1e-12  # a slope this small beside its own terms is zero
 
 
-class Newton:
+class Newton(Backend):
     name = "newton"
+    is_exact = True
+
+    def cost(self, program: Program) -> float:
+        return 1 + program.data_size / 2e4
 
     @staticmethod
     def suits(program: Program) -> bool:

@@ -1,7 +1,6 @@
 """Choosing a back end, and turning its answer into an exact feasible point."""
 
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from dcmodel.errors import ModelError
 from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.conic import Conic
 from dcmodel.subproblems.literal import Literal
 from dcmodel.subproblems.newton import Newton
@@ -17,15 +17,6 @@ from dcmodel.subproblems.polish import polish
 from dcmodel.subproblems.quadratic import Unsuited
 
 NOISE = 1e-13  # an entry this many units from zero or a bound is rounding error
-
-
-class Backend(Protocol):
-    """Solves subproblem (4), or anything that lowers the objective at least as surely."""
-
-    name: str
-
-    def step(self, program: Program, piece: Piece) -> Array | None:
-        """The next point, or None if the subproblem is infeasible or was not solved."""
 
 
 class Solver:
@@ -63,7 +54,7 @@ class Solver:
                 x = self.last.step(problem, piece)
             if x is None or not np.isfinite(x).all():
                 continue
-            if self.last.name != "newton" or _has_slow_tail(problem, piece.anchor, x):
+            if not self.last.is_exact or _has_slow_tail(problem, piece.anchor, x):
                 x = polish(problem, x)
             x = program.region.clip(x)
             tidy = program.snapped(x, NOISE)

@@ -1,0 +1,26 @@
+"""The interface that every back end has."""
+
+from collections.abc import Iterable
+
+from dcmodel.arrays import Array
+from dcmodel.pieces.active import Piece
+from dcmodel.structure.program import Program
+
+
+class Backend:
+    """Solves subproblem (4), or anything that lowers the objective at least as surely."""
+
+    name: str
+    is_exact = False  # are zeros and ties exact, with no need of a polish?
+
+    def step(self, program: Program, piece: Piece) -> Array | None:
+        """The next point, or None if the subproblem is infeasible or was not solved."""
+        raise NotImplementedError
+
+    def cost(self, program: Program) -> float:
+        """The work of one step, where 1 is a Newton step on a tiny problem."""
+        return 5 + program.data_size / 300
+
+    def neighbours(self, program: Program, x: Array) -> Iterable[Array] | None:
+        """Points at whose pieces the search should try a step; None for the usual ones."""
+        return None
