@@ -319,7 +319,8 @@ def test_a_nearly_active_piece_leads_out_of_a_local_minimiser():
 
 def test_a_curved_constraint_is_qualified_by_a_slater_direction():
     w = cp.Variable(2)
-    model = dc.ConstrainedModel(cp.sum_squares(w - 3), 1 - cp.sum_squares(w - 3), 0)
+    distance = cp.sum_squares(w - 3)
+    model = dc.ConstrainedModel(distance, 1 + distance - 2 * distance, 0)
     certificate = model.certify(np.array([3.6, 3.8]))
     assert certificate.verdict == "stationary"
     assert certificate.qualification == "pointwise Slater"

@@ -171,10 +171,8 @@ class Directional:
         return Slope(-float(bound), -float(found), direction, multiplier / unit)
 
     def _convex(self, up: Array, down: Array) -> Cost | None:
-        up, down = (
-            np.where(self.upper > 0, up, -down),
-            np.where(self.lower < 0, down, -up),
-        )
+        up = np.where(self.upper > 0, up, -down)
+        down = np.where(self.lower < 0, down, -up)
         if (up + down < -1e-14 * (np.abs(up) + np.abs(down))).any():
             return None
         return Cost((up - down) / 2, np.maximum(up + down, 0.0) / 2)

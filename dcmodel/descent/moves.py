@@ -7,7 +7,8 @@ The subproblem there confirms or rejects it, so a poor estimate costs time and n
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.linalg as la
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf
 
 from dcmodel.arrays import Array, dense, largest_entries, scale_rows
 from dcmodel.certify.rates import Rates
@@ -68,7 +69,10 @@ def _entry_moves(
     s, u, t = len(inside), x[inside], np.abs(x[inside])
     if H is None:
         return
-    M = la.inv(H[:s, :s], assume_a="pos", check_finite=False) if s else H[:0, :0]
+    factor, failed = dpotrf(H[:s, :s])
+    if failed:
+        return
+    M = cho_solve((factor, False), np.eye(s), check_finite=False)
     T, m = M @ H[:s, s:], np.diag(M)
 
     # The other entries' penalties are held at their present slopes.

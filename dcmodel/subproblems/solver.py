@@ -54,7 +54,9 @@ class Solver:
                 x = self.last.step(problem, piece)
             if x is None or not np.isfinite(x).all():
                 continue
-            if not self.last.is_exact or _has_slow_tail(problem, piece.anchor, x):
+            if isinstance(self.last, Literal) and not _is_settled(problem, piece, x):
+                x = polish(problem.linearised(piece.slope, piece.constant), x)
+            elif not self.last.is_exact or _has_slow_tail(problem, piece, x):
                 x = polish(problem, x)
             x = program.region.clip(x)
             tidy = program.snapped(x, NOISE)
@@ -73,11 +75,16 @@ def _rounding(program: Program, x: Array) -> float:
     )
 
 
-def _has_slow_tail(program: Program, before: Array, after: Array) -> bool:
+def _is_settled(program: Program, piece: Piece, x: Array) -> bool:
+    """Is the step from the piece's point short enough for Newton's method to finish?"""
+    reach = np.maximum(np.abs(x), 1e-2 * program.units)
+    return bool((np.abs(x - piece.anchor) <= 0.1 * reach).all())
+
+
+def _has_slow_tail(program: Program, piece: Piece, x: Array) -> bool:
     """Has the support settled, while curvature of h is still being ignored?"""
-    h = program.penalty.h_rest
-    curved = any(not atom.polyhedral for atom in atoms_in(h))
-    return curved and np.array_equal(before != 0, after != 0)
+    curved = any(not atom.polyhedral for atom in atoms_in(program.penalty.h_rest))
+    return curved and np.array_equal(piece.anchor != 0, x != 0)
 
 
 def _formulations(program: Program, piece: Piece) -> list[Program]:

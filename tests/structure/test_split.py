@@ -135,7 +135,7 @@ def test_a_clipped_loss_ignores_outliers():
     [
         (lambda w: cp.multiply(cp.abs(w), cp.exp(w)), "exp"),
         (lambda w: cp.multiply(w, w[::-1]), "coef"),
-        (lambda w: cp.abs(w) / (1 + cp.abs(w)), "abs"),
+        (lambda w: cp.abs(w) / (1 + cp.square(w)), "abs"),
         (lambda w: cp.entr(cp.abs(w)), "entr"),
         (lambda w: cp.exp(cp.minimum(cp.abs(w), 1)), "exp"),
         (lambda w: cp.log(cp.square(w) - 1), "log"),
