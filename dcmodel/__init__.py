@@ -1,5 +1,7 @@
 """Difference-of-convex learning over cvxpy, with certified d-stationary points."""
 
+from dcmodel import eigen
+from dcmodel.eigen import EigenPath, EigenResult, sparse_eigen, sparse_eigen_path
 from dcmodel.errors import (
     ConvergenceWarning,
     InfeasibleError,
@@ -33,6 +35,8 @@ __all__ = [
     "Certificate",
     "ConstrainedModel",
     "ConvergenceWarning",
+    "EigenPath",
+    "EigenResult",
     "InfeasibleError",
     "Iteration",
     "Model",
@@ -44,6 +48,7 @@ __all__ = [
     "UnboundedError",
     "Verdict",
     "capped_l1",
+    "eigen",
     "folded_concave",
     "hinge_loss",
     "huber_loss",
@@ -55,6 +60,8 @@ __all__ = [
     "poisson_loss",
     "quantile_loss",
     "scad",
+    "sparse_eigen",
+    "sparse_eigen_path",
     "squared_loss",
     "transformed_l1",
 ]

@@ -1,0 +1,74 @@
+"""Maximising a linear function where an ellipsoid meets an l1 ball."""
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.eigen.metric import Metric, Signs
+
+_TIE = 1e-12
+
+
+def maximise_in_ball(
+    a: Array, C: Metric, tau: float, signs: Signs, start: Array
+) -> Array:
+    """The v with allowed signs that maximises aᵀv subject to vᵀCv <= 1 and ‖v‖₁ <= τ.
+
+    It is the lasso solution q(t), normalised, at the threshold where ‖v‖₁ = τ, or else
+    at t = 0. That norm never rises with t (Lemma 1), so t can be bracketed; and on a
+    given support it has a closed form. `start` is a guess at the support.
+    """
+    pull = np.abs(signs.clip(a))
+    if not (top := pull.max()) or not tau:
+        return np.zeros(len(a))
+    a, tied = a / top, pull >= top * (1 - _TIE)
+
+    # If the ball's best face reaches into the ellipsoid, no threshold gives ‖v‖₁ = τ.
+    q = C.lasso(np.sign(a) * tied, np.where(tied, 0.0, np.inf), _along(a), 0 * a)
+    if (length := np.abs(q).sum()) >= tau * tau:  # here qᵀCq = ‖q‖₁
+        return q * (tau / length)
+
+    low, high, q = 0.0, 1.0, start
+    t, v = _on_support(a, C, tau, start)
+    for _ in range(100):
+        if not (low < t < high or t == low == 0):
+            t, v = (low + high) / 2 if low or high > 0.1 else 0.0, None
+        before, q = q, C.lasso(a, t, signs, q)
+        if v is not None and np.array_equal(np.sign(q), np.sign(before)):
+            break
+        v = C.normalised(q)
+        low, high = (t, high) if np.abs(v).sum() > tau else (low, t)
+        if high - low < 1e-15:
+            break
+        t, v = _on_support(a, C, tau, q) if low or t else (np.nan, None)
+    v = C.normalised(q if v is None else signs.clip(v))
+    return v * min(1.0, tau / np.abs(v).sum())
+
+
+def _along(a: Array) -> Signs:
+    return Signs(np.where(a < 0, -np.inf, 0.0), np.where(a > 0, np.inf, 0.0))
+
+
+def _on_support(
+    a: Array, C: Metric, tau: float, q: Array
+) -> tuple[float, Array | None]:
+    """The threshold and the maximiser, if it has q's signs and both constraints bind.
+
+    v is the centre of the circle in which the face sᵀv = τ cuts the ellipsoid, plus a
+    radius along the part of a that lies in the face.
+    """
+    support = np.flatnonzero(q != 0)
+    s = np.sign(q[support])
+    y = C.solve(support, s)
+    if (width := s @ y) <= tau * tau:
+        return np.nan, None
+    within = a[support] - s  # exact for near ties, which would otherwise cancel
+    level = within @ y / width
+    within -= level * s
+    radius = C.solve(support, within)
+    stretch = np.sqrt(max(within @ radius, 0.0) / (1 - tau * tau / width))
+    t = 1 + level - stretch * tau / width
+    if t <= 0 or not stretch:
+        return (0.0 if stretch else np.nan), None
+    v = np.zeros(len(a))
+    v[support] = tau / width * y + radius / stretch
+    return t, v

@@ -1,0 +1,166 @@
+"""Declaring the model, and running the shared search and loop on it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.descent.driver import Driver, Settings
+from dcmodel.descent.loop import Descent
+from dcmodel.descent.search import affordable, improvements, is_lower, land
+from dcmodel.eigen.forms import FORMS, Counted, Form
+from dcmodel.eigen.metric import Signs
+from dcmodel.eigen.pencil import Pencil
+from dcmodel.eigen.results import EigenResult
+from dcmodel.eigen.starts import Starts
+from dcmodel.errors import InfeasibleError, ModelError
+from dcmodel.model import Model
+from dcmodel.pieces.active import Piece
+from dcmodel.structure.declaration import Declaration
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.conic import Conic
+from dcmodel.subproblems.projection import sparse_point
+from dcmodel.subproblems.solver import Solver
+
+Constraints = Callable[[cp.Variable], Any]
+
+_FEWEST_STARTS = 3
+_AGREEING = 8  # starts that must reach the best point, with 2 more for each that fails
+
+
+class Problem:
+    """One pencil and its extra constraints, to be solved at any level of sparsity."""
+
+    def __init__(
+        self, pencil: Pencil, constraints: Constraints | None, settings: Settings
+    ) -> None:
+        if not (constraints is None or callable(constraints)):
+            raise ModelError(
+                "constraints must be a function of v, such as lambda v: [v >= 0]."
+            )
+        self.pencil, self.settings, self.starts = pencil, settings, Starts(pencil)
+        self.v = v = cp.Variable(pencil.size, name="v")
+        self.value = cp.sum_squares(pencil.F @ v)
+        self.ellipsoid = pencil.C.expression(v) <= 1
+        self.extra: list[cp.Constraint] = []
+        self.signs, self.has_closed_form = Signs(), True
+        if constraints is not None:
+            self._read(constraints(v))
+
+    def _read(self, constraints: Any) -> None:
+        """Constraints on signs alone keep the closed form."""
+        declared = Declaration(cp.sum(self.v), 0, constraints, 1.0, constrained=False)
+        if len(declared.layout.variables) > 1:
+            raise ModelError("The constraints may use no variable but the v given.")
+        self.extra, region = declared.constraints, declared.program().region
+        lower, upper = region.lower, region.upper
+        self.has_closed_form = bool(
+            region.is_box
+            and np.isin(lower, (0, -np.inf)).all()
+            and np.isin(upper, (0, np.inf)).all()
+        )
+        self.signs = Signs(
+            np.where(lower >= 0, 0.0, -np.inf), np.where(upper <= 0, 0.0, np.inf)
+        )
+
+    def solve(
+        self, name: str, level: float, start: Array | None, share: float = 1.0
+    ) -> EigenResult:
+        """Search with a `share` of the usual effort, or with none just descend."""
+        form = FORMS[name](self.pencil, level, self.signs)
+        for _ in range(3):
+            penalty, constraints = form.terms(self.v)
+            model = Model(
+                0, penalty - self.value, [self.ellipsoid, *constraints, *self.extra]
+            )
+            program = model._declaration.program()
+            solver = _Direct(form) if self.has_closed_form else Solver(_General(form))
+            descent = self.settings.descent(program, solver)
+            x = self._oriented(program, self._search(descent, form, start, share))
+            driver = Driver(model._declaration, program, self.settings, solver)
+            result = driver.solve(x, np.inf)
+            if not isinstance(form, Counted) or len(result.support) <= form.k:
+                v, Q = result.x, self.pencil.given
+                on = np.ix_(result.support, result.support)
+                u = result.entries
+                value = self.pencil.value(v) if Q is None else float(u @ Q[on] @ u)
+                return EigenResult(name, level, v, value, model, result)
+            form.stiffness *= 100
+        raise InfeasibleError(
+            f"No v with at most {level:g} nonzeros that meets the constraints was found. "
+            "This is no proof that none exists: raise k, or give a feasible start."
+        )
+
+    def _search(
+        self, descent: Descent, form: Form, start: Array | None, share: float
+    ) -> Array:
+        """The best of v = 0 and the ends of descents, each improved by moves."""
+        program, best = descent.program, sparse_point(descent.program)
+        limit, ends = int(share * affordable(descent)), list[float]()
+
+        def wanted(anchors: Iterable[Array]) -> Iterator[Array]:
+            for count, anchor in enumerate(anchors):
+                hits = sum(not is_lower(min(ends), end) for end in ends)
+                agreed = hits >= _AGREEING + 2 * (len(ends) - hits)
+                if count >= _FEWEST_STARTS and (agreed or descent.subproblems >= limit):
+                    return
+                yield anchor
+
+        random = self.starts.random(descent.rng)
+        anchors = chain(
+            wanted(chain(self.starts.informed(form), random)) if share else (),
+            islice(random, self.settings.restarts),
+        )
+        for anchor in chain(
+            [] if start is None else [start], self._sided(form, anchors)
+        ):
+            if (x := land(descent, anchor)) is None:
+                continue
+            merit = program.merit(x)
+            is_new = all(is_lower(merit, end) or is_lower(end, merit) for end in ends)
+            if share and is_new:
+                *_, x = x, *improvements(descent, x, limit)
+            ends.append(program.merit(x))
+            best = x if is_lower(ends[-1], program.merit(best)) else best
+        return best
+
+    def _sided(self, form: Form, anchors: Iterable[Array]) -> Iterator[Array]:
+        """Under extra constraints, v and -v are different starts."""
+        for anchor in anchors:
+            for side in (anchor, -anchor) if self.extra else (anchor,):
+                if (side := self.pencil.C.normalised(self.signs.clip(side))).any():
+                    yield side if self.has_closed_form else form.move(side)
+            if not anchor.any():
+                yield anchor
+
+    @staticmethod
+    def _oriented(program: Program, x: Array) -> Array:
+        """Of x and -x, the feasible one whose first largest entry is positive."""
+        size = np.abs(x)
+        first = np.argmax(size >= size.max() * (1 - 1e-9))
+        return 0.0 - x if x[first] < 0 and program.is_feasible(-x) else x
+
+
+class _Direct(Solver):
+    """Takes a closed form's answer as it is: a polish would form Q on the support."""
+
+    def step(self, program: Program, piece: Piece) -> Array | None:
+        self.last = self.backend(program)
+        return self.last.step(program, piece)
+
+
+class _General(Conic):
+    """Cone programs for the steps, under any constraints, with the form's own moves."""
+
+    def __init__(self, form: Form) -> None:
+        super().__init__()
+        self.form = form
+
+    def cost(self, program: Program) -> float:
+        return 2 * self.form.cost(program)
+
+    def neighbours(self, program: Program, x: Array) -> Iterable[Array] | None:
+        return self.form.neighbours(program, x)
