@@ -20,6 +20,9 @@ from dcmodel.structure.declaration import Declaration
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.literal import subproblem
 from dcmodel.subproblems.solver import Solver
+from dcmodel.theory.advice import gamma_advice
+from dcmodel.theory.guarantees import guarantees
+from dcmodel.theory.report import GammaAdvice, Guarantees
 
 # Infinities and 0/0 are expected inside, and are tested for where they matter.
 _quiet = np.errstate(all="ignore")
@@ -234,6 +237,29 @@ class BaseModel:
         )
 
     @_quiet
+    def guarantees(self, point: Any, *, hessian_bound: Any = None) -> Guarantees:
+        """Is Z(w) >= Z(w*) proved for all w in W, for those near w*, or for neither?
+
+        Certifies the point, then evaluates each theorem's hypotheses at it.
+
+        Parameters
+        ----------
+        point : point
+            From any solver.
+        hessian_bound : float or array, optional
+            H with ∇²ℓ(w) ⪰ H for *every* w in W, in place of the derived one: a number,
+            a diagonal or a matrix, over the entries in the order of `Result.x`. What
+            rests on it is marked as assumed. A Hessian at w* is not such a bound.
+
+        Returns
+        -------
+        Guarantees
+        """
+        program = self._declaration.program()
+        x = program.layout.flatten(point)
+        return guarantees(program, x, TOLERANCE, hessian_bound)
+
+    @_quiet
     def active_pieces(self, point: Any, eps: float = 0.0) -> ActivePieces:
         """A_ε(w) = {i : hᵢ(w) >= h(w) - ε}, as a lazy iterable with a `.count`."""
         program = self._declaration.program()
@@ -327,6 +353,21 @@ class Model(BaseModel):
     def gamma(self) -> Any:
         """γ: the Parameter, if it was given as one, or else the number."""
         return _level(self._declaration)
+
+    @_quiet
+    def gamma_advice(self, *, hessian_bound: Any = None) -> GammaAdvice:
+        """For which γ is every d-stationary point global, and for which K-sparse?
+
+        Parameters
+        ----------
+        hessian_bound : float or array, optional
+            As for `guarantees`.
+
+        Returns
+        -------
+        GammaAdvice
+        """
+        return gamma_advice(self._declaration.program(), hessian_bound)
 
 
 class ConstrainedModel(BaseModel):

@@ -1,0 +1,1 @@
+"""The theorems: their hypotheses, evaluated at a point, and their conclusions."""

@@ -1,0 +1,114 @@
+"""Bounds on the Hessian of a convex function that hold throughout a box."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+
+from dcmodel.arrays import Array, Matrix, dense, finite_array
+from dcmodel.errors import ModelError
+from dcmodel.graph.atoms import Entrywise, Quadratic
+from dcmodel.graph.linear import Block, Input, Linear
+from dcmodel.structure.penalty import weights
+from dcmodel.structure.program import Program
+from dcmodel.terms.functions import Exp, Huber, Logistic, Square
+from dcmodel.theory.curvature import LARGEST, Gram
+
+Box = tuple[Array, Array]
+
+# Their curvature is monotone on each side of 0, so its extremes are easy to find.
+_KNOWN = (Square, Huber, Logistic, Exp)
+_FAR = 1e250  # stands for an infinite bound, which a zero coefficient must cancel
+
+
+def lower_bound(function: Linear, box: Box) -> Gram:
+    """H with f(v) >= f(w) + sᵀ(v - w) + ½(v - w)ᵀH(v - w), for any subgradient s.
+
+    Every term is convex, so one without a rule counts as flat.
+    """
+    terms = (_term(block, box, np.min) for block in function.blocks)
+    return sum(filter(None, terms), Gram.of_diagonal(np.zeros(len(box[0]))))
+
+
+def upper_bound(function: Linear, box: Box) -> Gram | None:
+    """A matrix above the Hessian, unless some term has no known finite one."""
+    terms = [_term(block, box, np.max) for block in function.blocks]
+    flat = Gram.of_diagonal(np.zeros(len(box[0])))
+    return sum(filter(None, terms), flat) if all(terms) else None
+
+
+def hull(program: Program) -> Box:
+    """A box that holds W, and the segments from 0 to its points."""
+    return np.minimum(program.region.lower, 0), np.maximum(program.region.upper, 0)
+
+
+def loss_bound(program: Program, given: Any) -> Gram:
+    """H for the loss on W: derived, or else the user's number, diagonal or matrix."""
+    region, size = program.region, program.size
+    box = region.lower, region.upper
+    if given is None:
+        return lower_bound(program.loss, box)
+    H = finite_array(given, "hessian_bound")
+    if H.shape not in ((), (size,), (size, size)):
+        raise ModelError(
+            f"hessian_bound has shape {H.shape}; give a number, a diagonal of shape "
+            f"({size},) or a matrix of shape ({size}, {size})."
+        )
+    if H.ndim < 2:
+        bound = Gram.of_diagonal(H + np.zeros(size)) if H.min() >= 0 else None
+    else:
+        root = _root((H + H.T) / 2)
+        bound = None if root is None else Gram(root, np.zeros(size))
+    if bound is None:
+        raise ModelError("hessian_bound must be positive semidefinite.")
+    ceiling = upper_bound(program.loss, box) if region.is_box else None
+    if ceiling is not None:
+        above = bound.diagonal > (1 + 1e-9) * ceiling.diagonal
+        if (above & (region.lower < region.upper)).any():
+            raise ModelError(
+                "hessian_bound is not a lower bound: along some entry it exceeds the "
+                "greatest curvature that the loss has anywhere."
+            )
+    return bound
+
+
+def _term(block: Block, box: Box, extreme: Any) -> Gram | None:
+    atom: Any = block.source
+    size = len(box[0])
+    if isinstance(atom, Input) or not atom.argument.blocks:
+        return Gram.of_diagonal(np.zeros(size))
+    weight = weights(block)
+    if not atom.argument.is_affine or (weight < 0).any():
+        return None
+    if isinstance(atom, Quadratic) and atom.Q.shape[0] <= LARGEST:
+        if (root := _root(dense(atom.Q + atom.Q.T) * weight[0])) is None:
+            return None
+        return Gram(atom.argument.columns(np.arange(size)) @ root, np.zeros(size))
+    if not (isinstance(atom, Entrywise) and type(atom.function) in _KNOWN):
+        return None
+    columns = atom.argument.columns(np.arange(size))
+    low = high = atom.argument.offset
+    if not isinstance(atom.function, Square):
+        low, high = (low + reach for reach in _range(columns, box))
+    places = low, high, np.clip(0.0, low, high)
+    curvature = extreme([atom.function.curvature(u) for u in places], axis=0)
+    weight = np.where(weight > 0, weight * curvature, 0.0)
+    return Gram.of_columns(columns, weight) if weight.max() < 1e150 else None
+
+
+def _range(columns: Matrix, box: Box) -> tuple[Array, Array]:
+    """The least and the greatest value of x @ columns over the box."""
+    lower, upper = np.clip(box, -_FAR, _FAR)
+    rising = (columns + abs(columns)) / 2
+    falling = columns - rising
+    return lower @ rising + upper @ falling, upper @ rising + lower @ falling
+
+
+def _root(matrix: Array) -> Array | None:
+    """F with FFᵀ = matrix, or None if the matrix is not positive semidefinite."""
+    size = np.sqrt(np.abs(matrix.diagonal()))
+    unit = np.where(size > 0, size, 1.0)
+    values, vectors = la.eigh(matrix / np.outer(unit, unit))
+    if values[0] < -1e-9:
+        return None
+    return size[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
