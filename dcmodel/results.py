@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from html import escape
 from typing import Any
 
 import cvxpy as cp
@@ -38,7 +39,8 @@ _ADVICE = {
         "or bounds."
     ),
     Status.STALLED: (
-        "No step improves the point, yet it is not certified; see the certificate."
+        "The method makes no more progress, yet the point is not certified. If it is "
+        "improvable, continue from certificate.better_point."
     ),
 }
 
@@ -53,7 +55,7 @@ class Verdict(StrEnum):
 
 
 class Summary:
-    """Prints as a title over labelled rows."""
+    """Prints as a title over labelled rows, and shows as a table in a notebook."""
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         raise NotImplementedError
@@ -65,8 +67,20 @@ class Summary:
             [title, *(f"  {label:<{width}}  {text}" for label, text in rows)]
         )
 
+    def _repr_html_(self) -> str:
+        def cell(tag: str, text: str, more: str = "") -> str:
+            return f'<{tag}{more} style="text-align: left">{escape(text)}</{tag}>'
 
-def _count(count: Any) -> str:
+        title, rows = self._summary()
+        head = cell("th", title, ' colspan="2"')
+        body = "".join(
+            f"<tr>{cell('th', label)}{cell('td', text)}</tr>" for label, text in rows
+        )
+        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def counted(count: Any) -> str:
+    """A number of pieces, which may be huge or infinite, in words."""
     if count == np.inf:
         return "infinitely many"
     return f"{count:,}" if count < 10**12 else f"about 2^{count.bit_length() - 1}"
@@ -120,12 +134,12 @@ class Certificate(Summary):
         return None if self.step is None else self.layout.unflatten(self.step)
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
-        covered = _count(self.covered_pieces)
+        covered = counted(self.covered_pieces)
         covered = "all" if self.covered_pieces == self.active_pieces else covered
         rows = [
             ("method", self.method),
             ("residual", f"{self.residual:.2g} (tolerance {self.tolerance:.2g})"),
-            ("pieces", f"{_count(self.active_pieces)} active, {covered} covered"),
+            ("pieces", f"{counted(self.active_pieces)} active, {covered} covered"),
         ]
         if self.qualification:
             rows.append(("qualification", self.qualification))
@@ -141,7 +155,7 @@ class Certificate(Summary):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Located(Summary):
-    """A point of a model. Index it by a variable for a copy of that variable's value."""
+    """A point of a model. Index it by a variable for a copy of its value."""
 
     layout: Any
     support: Array  # most entries are zero, and histories and paths hold many points
@@ -174,7 +188,7 @@ class Iteration(Located):
     number : int
         0 for the start.
     move : str
-        What led here: "start", "step", "near piece", "certificate", "escape" or "search".
+        "start", "step", "near piece", "certificate", "escape" or "search".
     active_pieces : int or float
         How many pieces were active at the point before.
     trials : tuple of (str, float)
@@ -192,7 +206,9 @@ class Iteration(Located):
             ("objective", f"{self.objective:.10g}"),
             ("nonzeros", str(len(self.support))),
         ]
-        rows += [(str(piece), f"{value:.10g}") for piece, value in self.trials]
+        if self.trials:
+            rows.append(("pieces", f"{counted(self.active_pieces)} active before it"))
+        rows += [("tried", f"{piece} -> {value:.10g}") for piece, value in self.trials]
         return f"Iteration {self.number}: {self.move}", rows
 
 

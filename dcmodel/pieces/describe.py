@@ -3,51 +3,59 @@
 import numpy as np
 
 from dcmodel.arrays import Array
-from dcmodel.graph.atoms import Largest, Norm
+from dcmodel.graph.atoms import Atom, Largest, Norm
 from dcmodel.pieces.tangent import Tangent
 
 _SHOWN = 12
 
 
+def _joined(numbers: Array, style: str = "d") -> str:
+    more = [f"... {len(numbers) - _SHOWN} more"] * (len(numbers) > _SHOWN)
+    return ", ".join([*(format(n, style) for n in numbers[:_SHOWN]), *more])
+
+
 def listed(indices: Array) -> str:
-    more = [f"... {len(indices) - _SHOWN} more"] * (len(indices) > _SHOWN)
-    return "{" + ", ".join([*map(str, indices[:_SHOWN].tolist()), *more]) + "}"
+    """Ascending indices as a set, such as {0, 3}, or {0, ..., 199} for a long run."""
+    if len(indices) > 4 and indices[-1] - indices[0] == len(indices) - 1:
+        return f"{{{indices[0]}, ..., {indices[-1]}}}"
+    return "{" + _joined(indices) + "}"
 
 
 def describe(tangent: Tangent, choice: Array) -> list[str]:
-    """What a piece picks at each kink. Indices count the entries of the atom's argument."""
+    """What a piece picks at each kink, by the entries of the atom's argument."""
     phrases = []
-    for atom, _, _, kinks, first in tangent.visits:
-        if not (atom.kinked and (kinks or not isinstance(atom, Norm))):
+    # A choice beneath a candidate that was passed over is no part of the piece.
+    live = np.r_[np.ones(tangent.roots), choice]
+    for atom, seed, first, kinks, first_candidate in tangent.visits:
+        if not atom.kinked or (kinks is None and isinstance(atom, Norm)):
             continue
+        if seed.ndim == 1:
+            used = live[first] * seed != 0
+        else:
+            used = np.abs(live[first:][: seed.shape[0]]) @ abs(seed) != 0
         picked = np.zeros(atom.argument.size)
         if kinks is not None:
-            picked += np.bincount(
-                kinks.entry,
-                choice[first:][: len(kinks.entry)] * kinks.factor,
-                len(picked),
-            )
+            own = live[tangent.roots + first_candidate :][: len(kinks.entry)]
+            own *= used[kinks.outputs][kinks.owner]
+            picked += np.bincount(kinks.entry, own * kinks.factor, len(picked))
         if not isinstance(atom, Norm):
-            picked += (
-                kinks.sure if kinks else atom.gradient(tangent.point.rows(atom))
-            ).ravel()
-        if isinstance(atom, Largest) and atom.size == 1:
-            phrases.append(f"top {atom.k} = {listed(np.flatnonzero(picked))}")
-        elif isinstance(atom, Largest):
-            branches = np.flatnonzero(picked) % atom.width
-            phrases.append(f"largest in each = ({listed(branches)[1:-1]})")
-        elif not isinstance(atom, Norm):
-            if kinks is not None or atom.polyhedral:
-                phrases.append(f"capped = {listed(np.flatnonzero(picked))}")
-        elif atom.polyhedral:
-            sides = (("+", picked > 0), ("-", picked < 0))
-            phrases += [
-                f"sign {s} at {listed(np.flatnonzero(at))}"
-                for s, at in sides
-                if at.any()
-            ]
-        else:
-            phrases.append(
-                f"along {np.array2string(picked, precision=3, threshold=_SHOWN)}"
-            )
+            sure = kinks.sure if kinks else atom.gradient(tangent.point.rows(atom))
+            picked += sure.ravel() * used.repeat(atom.width)
+        if used.any() and (kinks is not None or atom.polyhedral):
+            phrases += _phrases(atom, picked)
     return phrases
+
+
+def _phrases(atom: Atom, picked: Array) -> list[str]:
+    """`picked` is the piece's slope in each entry of the atom's argument."""
+    entries = np.flatnonzero(picked)
+    if isinstance(atom, Largest) and atom.size == 1:
+        return [f"top {atom.k} = {listed(entries)}"]
+    if isinstance(atom, Largest):
+        return [f"largest in each = ({_joined(entries % atom.width)})"]
+    if not isinstance(atom, Norm):
+        return [f"capped = {listed(entries)}"]
+    if not atom.polyhedral:
+        return [f"along ({_joined(picked + 0.0, '.3g')})"]
+    sides = {"+": entries[picked[entries] > 0], "-": entries[picked[entries] < 0]}
+    return [f"sign {sign} at {listed(at)}" for sign, at in sides.items() if len(at)]
