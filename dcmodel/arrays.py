@@ -31,6 +31,11 @@ def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
+def nonzeros(vector: Array) -> Array:
+    """`np.flatnonzero`, which is several times slower on floats than this."""
+    return (vector if vector.dtype == bool else vector != 0).nonzero()[0]
+
+
 def compact(matrix: Matrix) -> Matrix:
     """Store a sparse matrix densely when that is no larger, and so faster."""
     rows, columns = matrix.shape
@@ -64,7 +69,7 @@ def row_maxima(matrix: Matrix) -> Array:
 
 def largest_entries(score: Array, count: int) -> Array:
     """Indices of the `count` largest scores, leaving out those not above zero."""
-    positive = np.flatnonzero(score > 0)
+    positive = nonzeros(score > 0)
     if len(positive) <= count:
         return positive
     return positive[np.argpartition(score[positive], -count)[-count:]]

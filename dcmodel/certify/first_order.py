@@ -38,7 +38,7 @@ class FirstOrder:
 
     def evidence(self) -> Evidence:
         rates, pieces, program = self.rates, self.pieces, self.rates.program
-        box = rates.box_test(pieces.slope_range)
+        box = rates.box_test(pieces.slope_range, self.tolerance)
         if box.residual <= self.tolerance:
             return Evidence(True, "box test", box.residual, pieces.count)
         descent = np.nan_to_num(box.descent) * program.units
@@ -98,7 +98,7 @@ class FirstOrder:
 
     def slope(self, piece: Piece, leeway: float = 0.0) -> Slope:
         slopes: Range = piece.slope, piece.slope
-        box = self.rates.box_test(slopes)
+        box = self.rates.box_test(slopes, self.tolerance)
         if box.residual <= self.tolerance:
             return Slope(box.residual, 0.0, box.descent, box.multiplier)
         slope = self.directional.test(slopes, leeway)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, dense, row_maxima
+from dcmodel.arrays import Array, dense, nonzeros, row_maxima
 from dcmodel.graph.linear import stack
 from dcmodel.graph.point import Evaluation
 from dcmodel.pieces.active import ActivePieces
@@ -49,11 +49,9 @@ class Rates:
             self.budgeted = spare <= FEASIBLE * size
         self.rows, self.curved = np.zeros(0, int), region.curved
         if len(region.b):
-            self.rows = np.flatnonzero(region.equal | self._is_active(region.linear))
+            self.rows = nonzeros(region.equal | self._is_active(region.linear))
         if region.curved.size:
-            self.curved = region.curved.take(
-                np.flatnonzero(self._is_active(region.curved))
-            )
+            self.curved = region.curved.take(nonzeros(self._is_active(region.curved)))
         self.rest_of_g = self.budgeted and bool(program.penalty.g_rest.blocks)
         # Is the convex part smooth, with linear rows at most?
         self.is_plain = program.smooth is not None and not (
@@ -93,10 +91,14 @@ class Rates:
 
     def penalty_rates(self, slopes: Range) -> Range:
         """How fast ξ|x| - h rises as each entry goes up, and as it goes down."""
-        xi, x = self.program.penalty.separable.xi, self.x
-        return np.where(x < 0, -xi, xi) - slopes[1], np.where(x > 0, -xi, xi) + slopes[
-            0
-        ]
+        xi, support = self.program.penalty.separable.xi, nonzeros(self.x)
+        rise, fall = xi - slopes[1], xi + slopes[0]
+        signed = np.copysign(xi[support], self.x[support])
+        rise[support], fall[support] = (
+            signed - slopes[1][support],
+            slopes[0][support] - signed,
+        )
+        return rise, fall
 
     @cached_property
     def blocked(self) -> Range:
@@ -142,17 +144,27 @@ class Rates:
             scale > 0, scale, (worth.min() if len(worth) else 1.0) / program.units
         )
 
-    def box_test(self, slopes: Range) -> BoxTest:
+    def box_test(self, slopes: Range, tolerance: float) -> BoxTest:
         """Test all pieces with slopes in the range at once, one entry at a time.
 
         Active rows are priced by least squares on the entries that are free to move.
         Whatever the prices, a pass proves stationarity.
         """
-        descent, multiplier, _ = self.axes(slopes)
-        falling = np.flatnonzero(descent)
+        descent, multiplier, gradient = self.axes(slopes)
+        falling, smooth = nonzeros(descent), self.program.smooth
         if np.isnan(multiplier) or not len(falling):
             return BoxTest(np.inf if np.isnan(multiplier) else 0.0, descent, multiplier)
-        residual = (np.abs(descent[falling]) / self.scale(falling)).max()
+        rate, residual = np.abs(descent[falling]), np.inf
+        if (
+            self.is_separable
+            and smooth is not None
+            and not self.program.penalty.g_rest.blocks
+        ):
+            residual = (
+                rate / smooth.least_sensitivity(self.x, falling, gradient)
+            ).max()
+        if not residual <= tolerance / 100:
+            residual = (rate / self.scale(falling)).max()
         return BoxTest(
             float(residual) if residual < np.inf else np.inf, descent, multiplier
         )
@@ -176,7 +188,7 @@ class Rates:
             if multiplier > 0:
                 up, down = up + multiplier * rise, down + multiplier * fall
         up, down = up + gradient, down - gradient
-        falling = np.flatnonzero(~(np.minimum(up, down) >= 0))
+        falling = nonzeros(~(np.minimum(up, down) >= 0))
         up, down, descent = up[falling], down[falling], np.zeros(len(gradient))
         descent[falling] = np.where(up < down, -up, down)
         return Axes(descent, multiplier, gradient)

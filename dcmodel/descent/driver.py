@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, nonzeros
 from dcmodel.descent.loop import Descent, Ending, Step
 from dcmodel.descent.search import (
     affordable,
@@ -187,7 +187,7 @@ class Driver:
         return ending.status
 
     def _record(self, step: Step) -> None:
-        program, support = self.program, np.flatnonzero(step.x)
+        program, support = self.program, nonzeros(step.x)
         constant = float(program.loss.offset[0])
         iteration = Iteration(
             *(program.layout, support, step.x[support], program.objective(step.x)),

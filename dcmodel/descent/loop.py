@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, nonzeros
 from dcmodel.certify.escape import escape_direction, farthest
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import SEPARATION, certify
@@ -79,9 +79,14 @@ class Descent:
             x = y
             yield Step(x, move)
 
-    def steps(self, x: Array, thorough: bool = False) -> Iterator[Step]:
-        """Steps until none makes progress. `thorough` tries all the ε-active pieces."""
-        program, used, allowance = self.program, None, 1e-9
+    def steps(
+        self, x: Array, thorough: bool = False, used: Piece | None = None
+    ) -> Iterator[Step]:
+        """Steps until none makes progress. `thorough` tries all the ε-active pieces.
+
+        `used` is the piece whose subproblem x solves, if there is one.
+        """
+        program, allowance = self.program, 1e-9
         while not self._has_run_away(x):
             near, merit = self._near(x), program.merit(x)
             exact = ActivePieces(program, x) if near.tangent.ties else near
@@ -107,11 +112,10 @@ class Descent:
                 return
             x, used, allowance = step.x, min(step.trials, key=lambda t: t[1])[0], 1e-13
 
-    def step_from(self, anchor: Array) -> Array | None:
+    def step_from(self, anchor: Array) -> Step | None:
         """Solve the subproblem of a piece at any point, feasible or not."""
         pieces = ActivePieces(self.program, self.program.region.clip(anchor))
-        step = self._best(pieces, [pieces.steepest()], "search")
-        return None if step is None else step.x
+        return self._best(pieces, [pieces.steepest()], "search")
 
     def certify(self, x: Array) -> Certificate:
         near = self._near(x)
@@ -148,7 +152,7 @@ class Descent:
             )
             y = (
                 self.solver.step(convex, piece)
-                if np.isfinite(piece.slope).all()
+                if np.isfinite(piece.rest).all()
                 else None
             )
             trials.append((piece, np.inf if y is None else program.merit(y)))
@@ -174,4 +178,5 @@ class Descent:
         return after < before - _PROGRESS * abs(before)
 
     def _has_run_away(self, x: Array) -> bool:
-        return bool(np.abs(x / self.program.units).max() > _RUNAWAY)
+        support = nonzeros(x)
+        return bool((np.abs(x[support]) > _RUNAWAY * self.program.units[support]).any())

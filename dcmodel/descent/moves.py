@@ -130,8 +130,7 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
     if program.smooth is not None:
         working = program.working
         working.hold(np.union1d(columns, np.flatnonzero(x)))
-        place = np.argsort(working.columns)
-        place = place[np.searchsorted(working.columns, columns, sorter=place)]
+        place = working.place[columns]
         f = Restricted(program.smooth, 0.0)
         H = f.hessian(f.at(x[working.columns]), place, np.zeros(len(columns)))
     else:

@@ -5,7 +5,7 @@ Effort is a count of subproblems, set by the size of the problem and never by th
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
 from dcmodel.descent.moves import groups, neighbours
 from dcmodel.errors import InfeasibleError
-from dcmodel.pieces.active import ActivePieces
+from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.structure.program import Program
 
 _BUDGET = 400  # subproblems, for a tiny problem on the Newton back end
@@ -31,16 +31,16 @@ def is_lower(value: float, other: float) -> bool:
     return value < other - DISTINCT * abs(other)
 
 
-def settle(descent: Descent, x: Array) -> Array:
-    for step in islice(descent.steps(x), _STEPS):
+def settle(descent: Descent, x: Array, used: Piece | None = None) -> Array:
+    for step in islice(descent.steps(x, used=used), _STEPS):
         x = step.x
     return x
 
 
 def land(descent: Descent, anchor: Array) -> Array | None:
     """Where the descent from a piece at the anchor ends, if it gets into W at all."""
-    x = descent.step_from(anchor)
-    return None if x is None else settle(descent, x)
+    step = descent.step_from(anchor)
+    return None if step is None else settle(descent, step.x, step.trials[0][0])
 
 
 def improvements(
@@ -71,16 +71,26 @@ def search(descent: Descent, x: Array, met: list[float]) -> Iterator[Array]:
     limit = descent.subproblems + max(budget, min(descent.subproblems, 2) + 2)
     doubtful = 2 if budget > 100 and program.penalty.separable.folds else 0
     best, least, ends = x, program.merit(x), []
+    outcomes: list[tuple[float, float]] = []  # each merit met, and where it led
     starts = _starts(descent, x, lambda: best)
     y: Array | None = x
     for attempt in range(40):
         if y is not None:
-            for y in (y, *improvements(descent, y, limit, doubtful)):  # noqa: B020
-                if is_lower(program.merit(y), least):
-                    best, least = y, program.merit(y)
+            trail = []
+            for point in chain([y], improvements(descent, y, limit, doubtful)):
+                merit = program.merit(point)
+                if is_lower(merit, least):
+                    best, least = point, merit
                     yield best
-            ends.append(program.merit(y))
-            met.append(ends[-1])
+                known = [
+                    end for m, end in outcomes if abs(m - merit) <= DISTINCT * abs(m)
+                ]
+                trail.append(known[0] if known else merit)
+                if known:  # the moves from here have been tried before
+                    break
+            outcomes += [(merit, trail[-1]) for merit in trail]
+            ends.append(trail[-1])
+            met.append(trail[-1])
         # The more starts disagree, the more must agree before the best is believed.
         hits = sum(not is_lower(least, end) for end in ends)
         if (
@@ -164,8 +174,8 @@ def enter_budget(descent: Descent, x: Array) -> Array:
     program = descent.program
     if program.is_feasible(x):
         return x
-    if (y := descent.step_from(x)) is not None:
-        return y
+    if step := descent.step_from(x):
+        return step.x
     gamma, least = program.balance(x), np.inf
     for attempt in range(20):
         # After the continuation, the loss hardly counts, and starts are random.
@@ -177,8 +187,8 @@ def enter_budget(descent: Descent, x: Array) -> Array:
             x = getattr(step, "x", x)
             if program.is_feasible(x):
                 return x
-        if (y := descent.step_from(x)) is not None:
-            return y
+        if step := descent.step_from(x):
+            return step.x
         least = min(least, program.penalty.value(x))
     raise InfeasibleError(
         f"No point of W with P(w) <= {program.beta:g} was found; the least P met is "

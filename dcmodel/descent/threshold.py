@@ -8,7 +8,7 @@ import numpy as np
 from dcmodel.certify.first_order import FirstOrder
 from dcmodel.certify.rates import Rates
 from dcmodel.descent.driver import Settings
-from dcmodel.descent.search import settle
+from dcmodel.descent.search import land
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Norm
 from dcmodel.graph.linear import Linear
@@ -30,12 +30,11 @@ def zero_threshold(program_at: Callable[[float], Program]) -> float:
         program, penalty=Penalty(g, g, zero, program.size, True), gamma=0.0, beta=0.0
     )
     descent = Settings().descent(null, Solver())
-    start = descent.step_from(sparse_point(program)) if norms else None
-    if start is None or program.beta is not None:
+    x = land(descent, sparse_point(program)) if norms else None
+    if x is None or program.beta is not None:
         raise ModelError(
             "This model has no zero solution: W or the penalty rules it out."
         )
-    x = settle(descent, start)
 
     def passes(value: float) -> bool:
         program = program_at(value)

@@ -4,7 +4,7 @@ Every polyhedral kink is a `Largest`, and every other kink a `Norm` or a jump in
 slope of an `Entrywise` function, so pieces need just these three rules.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -99,6 +99,7 @@ class Entrywise(Atom):
 
     function: Function
     parameters: tuple[Any, ...] = ()
+    reread: Callable[[], tuple[Any, ...]] | None = None  # the parameters' values now
 
     def __post_init__(self) -> None:
         self.sign, self.kinked = self.function.sign, self.function.kinked
@@ -266,8 +267,6 @@ class Norm(Atom):
         )
 
     def express(self, u: cp.Expression, unit: float) -> cp.Expression:
-        if self.polyhedral:
-            return unit * cp.abs(u)
         return unit * cp.norm(self._rows(u), 2, axis=1)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -143,10 +144,9 @@ class Compiler:
         first = e.args[0]
         match e:
             case Folded():
-                parameters = tuple(_flat(arg, e.shape) for arg in e.args[1:])
-                e.formula.check(*parameters)
                 function = ExcessOf(e.formula) if isinstance(e, Excess) else e.formula
-                return _entrywise(function, self._spread(first, e.shape), parameters)
+                t, read = self._spread(first, e.shape), partial(_settings, e)
+                return _entrywise(function, t, read(), read)
             case Trimmed():
                 k, t = whole_number(e.args[1].value), self(first)
                 if isinstance(e, TopSum):
@@ -256,12 +256,18 @@ def _largest(terms: Linear, size: int, k: float) -> Linear:
     return Linear.of(Largest(size, terms, int(k)))
 
 
-def _entrywise(f: Function, u: Linear, parameters: tuple[Any, ...] = ()) -> Linear:
+def _settings(e: Folded) -> tuple[Any, ...]:
+    parameters = tuple(_flat(arg, e.shape) for arg in e.args[1:])
+    e.formula.check(*parameters)
+    return parameters
+
+
+def _entrywise(f: Function, u: Linear, *settings: Any) -> Linear:
     if f.rounds_off and len(u.blocks) == 1 and not u.offset.any():
         (block,) = u.blocks
         if isinstance(block.source, Norm) and block.matrix is None:
             u = Linear([replace(block, source=block.source.rounded_off())], u.offset)
-    return Linear.of(Entrywise(u.size, u, f, parameters))
+    return Linear.of(Entrywise(u.size, u, f, *settings))
 
 
 def _add(terms: list[Linear]) -> Linear:
@@ -288,6 +294,7 @@ def fuse(function: Linear) -> Linear:
         fields["argument"] = fuse(stack([atom.argument for atom in atoms]))
         if isinstance(atoms[0], Entrywise):
             each = [[np.broadcast_to(p, a.size) for p in a.parameters] for a in atoms]
+            fields["reread"] = None
             fields["parameters"] = tuple(map(np.concatenate, zip(*each, strict=True)))
         fused, start, moved = replace(atoms[0], **fields), 0, []
         for block in members:

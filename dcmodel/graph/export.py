@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, scale_columns, scale_rows
-from dcmodel.graph.atoms import Atom, Opaque
+from dcmodel.graph.atoms import Atom, Norm, Opaque
 from dcmodel.graph.linear import Block, Linear, Node
 from dcmodel.graph.point import Evaluation
 
@@ -62,6 +62,11 @@ class Exporter:
     def _atom(self, atom: Atom) -> cp.Expression:
         unit = self._typical(lambda probe: probe.rows(atom))
         argument = self.expression(atom.argument.scaled(1 / unit), inner=True)
+        if isinstance(atom, Norm) and atom.polyhedral:
+            # As up + down, which needs the data's rows once where cvxpy's has them twice.
+            up, down = cp.Variable(atom.size), cp.Variable(atom.size)
+            self.constraints += [up - down == argument, up >= 0, down >= 0]
+            return unit * (up + down)
         return cp.vec(atom.express(argument, unit), order="C")
 
     def _lift(self, atom: Atom) -> cp.Expression:

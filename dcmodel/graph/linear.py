@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, Matrix, compact, scale_columns, scale_rows, selector
+from dcmodel.arrays import (
+    Array,
+    Matrix,
+    compact,
+    dense,
+    nonzeros,
+    scale_columns,
+    scale_rows,
+    selector,
+)
 
 
 @dataclass(eq=False)
@@ -50,8 +59,7 @@ class Block:
         v = v if self.index is None else v[self.index]
         if self.matrix is None:
             return self.scale * v
-        if self._is_large and 16 * np.count_nonzero(v) < len(v):
-            used = np.flatnonzero(v)
+        if self._is_large and 16 * len(used := nonzeros(v)) < len(v):
             return self.scale * (self.matrix[:, used] @ v[used])
         return self.scale * (self.matrix @ v)
 
@@ -74,6 +82,15 @@ class Block:
         elif self.matrix is not None:
             seed = sp.csr_array(seed @ self.matrix)
         return self._scatter(seed)
+
+    def pull_rows(self, rows: Matrix) -> Array:
+        """rows @ block, as a dense array."""
+        rows = scale_columns(rows, self.scale)
+        if self.matrix is None:
+            return dense(rows @ selector(self.entries, self.source.size))
+        whole = np.zeros((rows.shape[0], self.source.size))
+        whole[:, self.entries] = dense(rows @ self.matrix)
+        return whole
 
     def pull_magnitudes(self, seed: Array) -> Array:
         """seed @ |block|, for seed >= 0."""
@@ -135,18 +152,19 @@ class Block:
 
     def columns(self, wanted: Array) -> Matrix:
         """The columns that multiply v[wanted], as rows; dense if the matrix is."""
-        if self.matrix is None or sp.issparse(self.matrix):
+        if self.matrix is None:
             return self._transposed[wanted]
-        if self.index is None:
-            return self.matrix.T[wanted] * self.scale
-        place = self._place[wanted]
-        return self.matrix.T[place] * self.scale * (place >= 0)[:, None]
+        place = wanted if self.index is None else self._place[wanted]
+        if sp.issparse(self.matrix):
+            rows = sp.csr_array(self.matrix[:, place].T)
+        else:
+            rows = self.matrix.take(place, axis=1).T
+        if np.ndim(self.scale) or self.scale != 1:
+            rows = scale_columns(rows, self.scale)
+        return rows if self.index is None else scale_rows(place >= 0, rows)
 
     @cached_property
     def _transposed(self) -> Matrix:
-        if self.matrix is not None and self.index is None:
-            scale = np.broadcast_to(self.scale, self.size)
-            return sp.csr_array(scale_rows(scale, self.matrix).T)
         return assemble([(0, self)], self.size).T.tocsr()
 
     @cached_property
@@ -157,9 +175,13 @@ class Block:
 
     @cached_property
     def column_norms(self) -> Array:
-        matrix, squares = self.matrix, np.broadcast_to(self.scale**2, self.size)
+        matrix: Any = self.matrix
+        squares = np.broadcast_to(self.scale**2, self.size)
         if sp.issparse(matrix):
-            squares = squares @ matrix.power(2)  # type: ignore[union-attr]
+            matrix = matrix.tocsc()
+            squares = squares @ type(matrix)(
+                (matrix.data**2, matrix.indices, matrix.indptr), matrix.shape
+            )
         elif matrix is not None and np.ptp(squares) == 0:
             squares = squares[0] * np.einsum("ij,ij->j", matrix, matrix)
         elif matrix is not None:

@@ -35,8 +35,12 @@ class Piece:
 
     source: "ActivePieces"
     choice: Array  # the weight of each candidate
-    slope: Array
+    rest: Array  # the slope, but for that of folds that are smooth here
     slack: float
+
+    @cached_property
+    def slope(self) -> Array:
+        return self.source.with_folds(self.rest)
 
     @property
     def anchor(self) -> Array:
@@ -87,9 +91,19 @@ class ActivePieces:
         h = penalty.h_rest if self.folds_are_smooth else penalty.h
         point = program.at(x) if h.blocks else Evaluation(x)
         self.tangent = Tangent(h, point, tolerance, eps=eps)
-        self.gradient = self.tangent.gradient
-        if self.folds_are_smooth:
-            self.gradient = self.gradient + penalty.separable.excess_gradient(x)
+
+    @cached_property
+    def gradient(self) -> Array:
+        """The slope of h, less the share of its ties."""
+        return self.with_folds(self.tangent.gradient)
+
+    def with_folds(self, slope: Array) -> Array:
+        q = self.program.penalty.separable
+        return (
+            slope + q.excess_gradient(self.x)
+            if self.folds_are_smooth and q.folds
+            else slope
+        )
 
     @cached_property
     def _weights(self) -> Array:
@@ -98,13 +112,13 @@ class ActivePieces:
     def piece(self, choice: Array) -> Piece:
         t = self.tangent
         if not t.ties:
-            return Piece(self, choice, self.gradient, 0.0)
+            return Piece(self, choice, t.gradient, 0.0)
         weight, share = self._weights, np.zeros(t.candidates)
         for _, layer in t.layers:
             share[layer] = choice[layer] * weight[t.owner[layer]]
             weight = self._weights + share @ t.inner if t.inner.nnz else weight
         slack = max(float(share @ t.gap - weight @ t.floor), 0.0)
-        return Piece(self, choice, self.gradient + share @ t.rows, slack)
+        return Piece(self, choice, t.gradient + share @ t.rows, slack)
 
     def steepest(self, direction: Array | None = None) -> Piece:
         """The piece that rises fastest along `direction`; with none, the highest."""

@@ -93,7 +93,7 @@ def check_numbers(value: Any, name: str, infinite_allowed: bool = False) -> None
     entries = value.data if sp.issparse(value) else np.asarray(value)
     if np.iscomplexobj(entries):
         raise ModelError(f"{name} is complex; only real numbers are supported.")
-    if np.isfinite(entries.sum()):
+    if np.isfinite(np.vdot(flat := entries.ravel(order="K"), flat)):  # one fast pass
         return
     if np.isnan(entries).any():
         raise ModelError(f"{name} contains NaN. Remove or fill the missing values.")

@@ -19,6 +19,7 @@ from dcmodel.structure.program import Program
 from dcmodel.structure.reduction import reduce_tall
 from dcmodel.structure.region import Region, implicit_constraints, read_region
 from dcmodel.structure.split import split
+from dcmodel.terms.atoms import Folded
 
 
 class Declaration:
@@ -64,6 +65,14 @@ class Declaration:
         self._moves_region = {
             id(p) for p in _parameters(checks.nodes_of(self._rows) + variables)
         }
+        # Parameters that do more in the penalty than to be a formula's own settings.
+        outer = [n for n in nodes["penalty"] if not isinstance(n, cp.Parameter)]
+        direct = [
+            a for n in outer for a in (n.args[:1] if isinstance(n, Folded) else n.args)
+        ]
+        self._moves_graphs = {
+            id(p) for p in _parameters([self.penalty, *outer, *direct])
+        }
         self._forget_everything()
         if all(parameter.value is not None for parameter in self.parameters):
             self.program()
@@ -107,8 +116,7 @@ class Declaration:
     @np.errstate(all="ignore")
     def program(self, previous: Program | None = None) -> Program:
         """The numeric problem now. It shares work with `previous` where it can."""
-        self._read_parameters()
-        compile = self._compile
+        changed, compile = self._read_parameters(), self._compile
         level = float(compile(self.level).offset[0])
         if not np.isfinite(level) or (level < 0 and not self.constrained):
             bound = "" if self.constrained else " and >= 0"
@@ -116,15 +124,18 @@ class Declaration:
                 f"{self.level_name} must be finite{bound}, but is {level:g}."
             )
         if self._loss[0] is not (loss := compile(self.loss)):
-            self._loss = loss, reduce_tall(loss)
+            # With more variables, a working set is cheaper than the factorisation.
+            self._loss = loss, reduce_tall(loss, widest=100)
         if self._region is None:
             variables = self.layout.variables
             self._region = read_region(self._rows, variables, self._source, compile)
-        if self._penalty is None or self._penalty.declared is not compile(self.penalty):
-            self._penalty = self._read_penalty()
+        penalty = None
+        if previous and changed and changed.isdisjoint(self._moves_graphs):
+            penalty = previous.penalty.retuned(self._read_penalty)
+        penalty = penalty or self._read_penalty()
         gamma, beta = (0.0, level) if self.constrained else (level, None)
         program = Program(
-            self.layout, self._loss[1], self._penalty, self._region, gamma, beta
+            self.layout, self._loss[1], penalty, self._region, gamma, beta
         )
         if (
             previous
@@ -136,7 +147,9 @@ class Declaration:
             program.shared["working"] = previous.working
         return program
 
-    def _read_parameters(self) -> None:
+    def _read_parameters(self) -> set[int]:
+        """Forget what was compiled from changed Parameters, and return their ids."""
+        changed = set()
         for parameter in self.parameters:
             if parameter.value is None:
                 raise ModelError(f"The Parameter {parameter} has no value; set .value.")
@@ -148,10 +161,14 @@ class Declaration:
                 checks.check_numbers(value, name, key in self._bounds_only)
                 self._values[key] = np.array(dense(value))
                 self._compile.forget(parameter)
-                if key in self._moves_region:
-                    self._region = None
+                changed.add(key)
+        if changed & self._moves_region:
+            self._region = None
+        return changed
 
     def _read_penalty(self) -> Penalty:
+        if self._penalty and self._penalty.declared is self._compile(self.penalty):
+            return self._penalty
         for factor in self._assumed_nonneg:
             if np.min(factor.value) < 0:
                 raise ModelError(f"The penalty's factor {factor} must not be negative.")
@@ -163,7 +180,9 @@ class Declaration:
                     f"the pieces of {type(atom.template).__name__}. Write it with "
                     "maxima, absolute values, 1-, 2- and max-norms, and smooth atoms."
                 )
-        return Penalty(declared, g, h, self.layout.size, self.penalty.is_nonneg())
+        nonneg = self.penalty.is_nonneg()
+        self._penalty = Penalty(declared, g, h, self.layout.size, nonneg)
+        return self._penalty
 
 
 def _parameters(nodes: Any) -> list[cp.Parameter]:

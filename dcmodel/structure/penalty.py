@@ -1,11 +1,12 @@
 """A compiled penalty: its part that acts on single entries of x, and the rest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, nonzeros
 from dcmodel.graph.atoms import Entrywise, Norm
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.graph.point import Evaluation
@@ -20,9 +21,14 @@ class Fold(NamedTuple):
     scale: Any
     parameters: tuple[Any, ...]
 
+    def initial_slope(self) -> Any:
+        return self.weight * self.scale * self.formula.initial_slope(*self.parameters)
+
     def take(self, entries: Any) -> "Fold":
         fields = (self.weight, self.scale, *self.parameters)
-        weight, scale, *parameters = (f[entries] if np.ndim(f) else f for f in fields)
+        weight, scale, *parameters = (
+            f[entries] if isinstance(f, np.ndarray) else f for f in fields
+        )
         return Fold(self.formula, weight, scale, tuple(parameters))
 
 
@@ -60,7 +66,7 @@ class Separable:
         """The gradient of the folds' share of h."""
         gradient = np.zeros(len(x))
         if self.folds:
-            support = np.flatnonzero(x)
+            support = nonzeros(x)
             q, used = self.take(support), x[support]
             gradient[support] = np.sign(used) * (q.xi - q.slope(np.abs(used)))
         return gradient
@@ -69,7 +75,7 @@ class Separable:
         """Might a fold's slope jump within a relative `tolerance` of x?"""
         if not any(fold.formula.kinked for fold in self.folds):
             return False
-        support = np.flatnonzero(x)
+        support = nonzeros(x)
         q, t = self.take(support), np.abs(x[support])
         jump = q.slope(t * (1 - tolerance)) - q.slope(t * (1 + tolerance))
         return bool((jump > 1e-9 * (q.xi - q.l1)).any())
@@ -83,6 +89,7 @@ class Penalty:
     ) -> None:
         self.declared, self.g, self.h, self.nonneg = declared, g, h, nonneg
         xi, folds, g_rest, h_rest = np.zeros(size), [], [], []
+        self._excesses = []
         for block in g.blocks:
             if entries := _absolute_entries(block.source):
                 xi += np.bincount(entries[0], weights(block) * entries[1], size)
@@ -92,8 +99,8 @@ class Penalty:
         for block in h.blocks:
             if fold := _fold(block, size):
                 folds.append(fold)
-                initial = fold.formula.initial_slope(*fold.parameters)
-                l1 = l1 - fold.weight * fold.scale * initial
+                self._excesses.append(block.source)
+                l1 = l1 - fold.initial_slope()
             else:
                 h_rest.append(block)
         self.separable = Separable(
@@ -106,9 +113,39 @@ class Penalty:
         if not self.is_separable:
             # The penalty as declared, since g - h can cancel away every digit.
             return float(Evaluation(x).value(self.declared)[0])
-        support = np.flatnonzero(x)
+        support = nonzeros(x)
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
-        return float(folded + self.g.offset[0] - self.h.offset[0])
+        return float(folded + self.g_rest.offset[0] - self.h_rest.offset[0])
+
+    def retuned(self, recompile: Callable[[], "Penalty"]) -> "Penalty | None":
+        """This penalty after a change to Parameters that only set its formulas.
+
+        A path spends longer compiling than solving, unless it takes this short cut.
+        """
+        if not self.is_separable:
+            return None
+        q, folds = self.separable, []
+        for fold, atom in zip(q.folds, self._excesses, strict=True):
+            parameters = atom.reread() if atom.reread else (q.xi,)
+            if any(isinstance(p, np.ndarray) for p in parameters):
+                return None
+            folds.append(fold._replace(parameters=parameters))
+        xi = sum((fold.initial_slope() for fold in folds), q.l1)
+        return _Retuned(self, Separable(xi, q.l1, folds), recompile)
+
+
+class _Retuned(Penalty):
+    """A separable penalty whose graphs are compiled only if they are asked for."""
+
+    def __init__(
+        self, old: Penalty, separable: Separable, recompile: Callable[[], Penalty]
+    ) -> None:
+        self.separable, self._recompile = separable, recompile
+        self.g_rest, self.h_rest, self._excesses = old.g_rest, old.h_rest, old._excesses
+        self.nonneg, self.is_separable = old.nonneg, True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._recompile(), name)
 
 
 def weights(block: Block) -> Array:
@@ -141,10 +178,10 @@ def _fold(block: Block, size: int) -> Fold | None:
     if np.bincount(index).max() > 1:
         return None
 
-    def spread(value: Any, elsewhere: Any) -> Array:
+    def spread(value: Any, elsewhere: Any) -> Any:
         whole = np.full(size, elsewhere, dtype=float)
         whole[index] = value
-        return whole
+        return whole if np.ptp(whole) else whole[0]
 
     fields = (scale * inner.scale, *atom.parameters)
     scale, *parameters = (spread(f, f[0]) if np.ndim(f) else f for f in fields)

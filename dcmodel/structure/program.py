@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, nonzeros
 from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Block, Linear
@@ -16,8 +16,9 @@ from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.structure.layout import Layout
 from dcmodel.structure.penalty import Penalty
 from dcmodel.structure.region import FEASIBLE, Region
-from dcmodel.structure.smooth import Smooth, WorkingSet
+from dcmodel.structure.smooth import Smooth
 from dcmodel.structure.units import natural_units
+from dcmodel.structure.working import WorkingSet
 
 
 class OutOfTime(Exception):
@@ -90,12 +91,21 @@ class Program:
     @cached_property
     def has_derivatives(self) -> bool:
         """Is there a rule for every atom of the loss, of g and of W's rows?"""
+        if (
+            self.smooth is not None
+            and self.beta is None
+            and not self.region.curved.size
+        ):
+            return True
         functions = self.loss, self.penalty.g_rest, self.region.curved
         return not any(isinstance(atom, Opaque) for atom in atoms_in(*functions))
 
     @property
     def data_size(self) -> int:
         """How many numbers the loss reads: a measure of the cost of one pass."""
+        return self.remembered("data size", self._count_data)
+
+    def _count_data(self) -> int:
         atoms = atoms_in(self.loss, self.penalty.g_rest)
         blocks = [block for atom in atoms for block in atom.argument.blocks]
         return self.size + sum(
@@ -140,8 +150,12 @@ class Program:
 
     def snapped(self, x: Array, tolerance: float) -> Array:
         """x with entries within `tolerance` units of zero or of a bound put there."""
-        region, reach = self.region, tolerance * np.maximum(self.units, np.abs(x))
-        y = x
+        region, y = self.region, x
+        if region.is_unbounded:
+            support = nonzeros(x)
+            if (np.abs(x[support]) > tolerance * self.units[support]).all():
+                return x
+        reach = tolerance * np.maximum(self.units, np.abs(x))
         for target in (region.lower, region.upper, 0.0):
             near = (np.abs(x - target) <= reach) & (x != target)
             if near.any():

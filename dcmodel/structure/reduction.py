@@ -12,16 +12,15 @@ from dcmodel.graph.linear import Block, Linear
 from dcmodel.structure.penalty import weights
 from dcmodel.terms.functions import Square
 
-_WIDEST = 600  # past this, a working set is cheaper than the factorisation
-
 _reduced: WeakKeyDictionary[Entrywise, tuple[Array, Entrywise]] = WeakKeyDictionary()
 
 
-def reduce_tall(loss: Linear) -> Linear:
-    return Linear([_reduce(block) for block in loss.blocks], loss.offset)
+def reduce_tall(loss: Linear, widest: int) -> Linear:
+    """The same function, with sums of squares in up to `widest` variables reduced."""
+    return Linear([_reduce(block, widest) for block in loss.blocks], loss.offset)
 
 
-def _reduce(block: Block) -> Block:
+def _reduce(block: Block, widest: int) -> Block:
     atom = block.source
     if not (isinstance(atom, Entrywise) and isinstance(atom.function, Square)):
         return block
@@ -30,7 +29,7 @@ def _reduce(block: Block) -> Block:
         return block
     source = design.blocks[0].source
     n, m = atom.size, source.size
-    if m > _WIDEST or n < 4 * m or n * m < 20_000:
+    if m > widest or n < 4 * m or n * m < 20_000:
         return block
     if any(sp.issparse(b.matrix) and b.matrix.nnz < m * m for b in design.blocks):  # type: ignore[union-attr]
         return block

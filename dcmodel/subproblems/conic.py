@@ -28,19 +28,22 @@ class Conic(Backend):
     name = "conic"
 
     def __init__(self) -> None:
-        self._compiled: dict[tuple[object, ...], _Compiled] = {}
+        self._compiled: dict[tuple[object, ...], Compiled] = {}
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         answer = self.solve(program, piece)
         return answer.x if answer.status in ("solved", "inaccurate") else None
 
-    def solve(self, program: Program, piece: Piece) -> Answer:
+    def compiled(self, program: Program, x: Array) -> "Compiled":
         slot = program.loss, program.region.curved, program.beta is None
-        compiled = self._compiled.get(slot)
-        if compiled is None or not compiled.serves(program, piece.anchor):
+        if slot not in self._compiled or not self._compiled[slot].serves(program, x):
             if len(self._compiled) > 2:
                 self._compiled.clear()
-            compiled = self._compiled[slot] = _Compiled(program, piece.anchor)
+            self._compiled[slot] = Compiled(program, x)
+        return self._compiled[slot]
+
+    def solve(self, program: Program, piece: Piece) -> Answer:
+        compiled = self.compiled(program, piece.anchor)
         answer = compiled.solve(program, piece, PROXIMAL)
         length = np.abs((answer.x - piece.anchor) / compiled.units).max()
         if answer.status == "unbounded" or (
@@ -66,7 +69,9 @@ def _falls_for_ever(program: Program, piece: Piece, ray: Array) -> bool:
     return bool(stays and far - middle < 5 * (middle - near) < 0)
 
 
-class _Compiled(ScaledProblem):
+class Compiled(ScaledProblem):
+    """The scaled problem as conic data, in which z has the columns `own`."""
+
     def __init__(self, program: Program, centre: Array) -> None:
         super().__init__(program, centre)
         # The zero terms keep both variables in the problem.
@@ -76,6 +81,7 @@ class _Compiled(ScaledProblem):
         self.A, self.b, self.c = sp.csc_array(data["A"]), data["b"], data["c"]
         self.P = sp.csc_array(data.get("P", (len(self.c), len(self.c))))
         self.cones = dims_to_solver_cones(data["dims"])
+        self.equalities = data["dims"].zero
         starts = data["param_prob"].var_id_to_col
         self.own = slice(starts[self.z.id], starts[self.z.id] + program.size)
         self.rest_column = starts[self.rest_of_g.id] if self.has_rest else None

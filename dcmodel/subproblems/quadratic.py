@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv, dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, row_maxima
 
 # The share of h's curvature kept and the ridge added, until the matrix is definite.
 _DAMPING = ((1.0, 1e-13), (0.8, 1e-13), (0.5, 1e-13), (0.0, 1e-13), (0.0, 1e-8))
@@ -58,55 +58,49 @@ def constrained_direction(
     H: Any,
     bend: Array,
     gradient: Array,
+    x: Array,
     bounds: tuple[Array, Array],
     rows: tuple[Array, Array, Array],
-    x: Array,
 ) -> tuple[Array, Array] | None:
-    """The minimiser subject to A d <= b (= where marked), and the rows' multipliers.
+    """The minimiser x + d within bounds and A d <= b (= where marked), and A's prices.
 
     None if there is no such d.
     """
     if not isinstance(H, np.ndarray) or len(H) > 600:
         raise Unsuited
     A, b, equal = rows
-    unit = 1 / np.sqrt(np.diag(H))
-    size = max(np.abs(x / unit).max(), np.median(np.abs(gradient * unit))) or 1.0
+    unit = H.diagonal() ** -0.5
+    size = max(np.abs(x / unit).max(), np.abs(gradient * unit).min()) or 1.0
     H, bend = H * unit * unit[:, None], bend * unit**2
     unit = unit * size
-    A = A * unit
-    norms = np.abs(A).max(axis=1)
-    norms[norms == 0] = 1.0
+    A, gradient = A * unit, gradient * unit / size**2
+    norms = row_maxima(A)
     A, b = A / norms[:, None], b / norms
-    gradient = gradient * unit / size**2
     # Penalising the equalities changes no answer, and adds curvature across them.
     H, gradient = H + A[equal].T @ A[equal], gradient - b[equal] @ A[equal]
     for share, _ in _DAMPING:
-        damped = _damped(H, bend, share, 1e-9)
-        if not dpotrf(damped, lower=True)[1]:
+        damped = _damped(H, bend, share, 0.0)
+        factor, failed = dpotrf(damped, lower=True)
+        if not failed and factor.diagonal().min() > 1e-4:
             break
-    upper = np.concatenate([bounds[1] / unit, b]).clip(-1e30, 1e30)
-    lower = np.concatenate([bounds[0] / unit, np.where(equal, b, -np.inf)]).clip(
-        -1e30, 1e30
-    )
-    sense = np.zeros(len(upper), np.intc)
+    else:
+        damped = _damped(H, bend, 0.0, 1e-8)
+    lower = np.concatenate([(bounds[0] - x) / unit, np.where(equal, b, -np.inf)])
+    upper = np.concatenate([(bounds[1] - x) / unit, b])
+    lower, upper = np.maximum(lower, -1e30), np.minimum(upper, 1e30)
+    sense, A = np.zeros(len(upper), np.intc), np.ascontiguousarray(A)
     step, _, flag, info = daqp.solve(
-        damped.T,
-        gradient,
-        np.ascontiguousarray(A),
-        upper,
-        lower,
-        sense,
-        primal_tol=1e-12,
+        damped.T, gradient, A, upper, lower, sense, primal_tol=1e-12
     )
     if flag == -1:
         return None
     if flag != 1:
         raise Unsuited
-    on_lower, on_upper = (
-        step <= lower[: len(x)] + 1e-12,
-        step >= upper[: len(x)] - 1e-12,
+    count, prices = len(x), info["lam"]
+    y = np.where(
+        (step <= lower[:count] + 1e-12) | (prices[:count] < 0),
+        bounds[0],
+        x + step * unit,
     )
-    held = info["lam"][: len(x)]
-    step = np.where(on_lower | (held < 0), bounds[0], step * unit)
-    step = np.where(on_upper | (held > 0), bounds[1], step)
-    return step, info["lam"][len(x) :] * size**2 / norms
+    y = np.where((step >= upper[:count] - 1e-12) | (prices[:count] > 0), bounds[1], y)
+    return y, prices[count:] * size**2 / norms

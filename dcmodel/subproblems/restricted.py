@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, dense
-from dcmodel.structure.smooth import DENSE_LIMIT, Smooth
+from dcmodel.structure.smooth import Smooth
+from dcmodel.structure.working import DENSE_LIMIT
 
 
 class State(NamedTuple):
@@ -74,13 +75,13 @@ class Restricted:
             factors.append((factor * fit.curved(rows, u), rows))
         ridge = self.ridge[free]
         if len(free) <= DENSE_LIMIT // 4 or self.grams or _are_dense(factors, free):
-            H = np.diag(ridge)
+            H = np.zeros((len(free), len(free)))
             for factor, gram in self.grams:
                 H += factor * gram.take(free, 0).take(free, 1)
             for left, right in factors:
                 H += dense(left @ right.T)
             diagonal = H.reshape(-1)[:: len(free) + 1]
-            np.maximum(diagonal, floor, out=diagonal)
+            np.maximum(diagonal + ridge, floor, out=diagonal)
             return H
         diagonal = sum(((left * right).sum(axis=1) for left, right in factors), ridge)
         ridge = ridge + np.maximum(floor - diagonal, 0.0)

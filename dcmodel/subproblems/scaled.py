@@ -11,6 +11,7 @@ from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
+from dcmodel.structure.reduction import reduce_tall
 from dcmodel.subproblems.cone import Cost
 
 PROXIMAL = 1e-7  # ρ, in units where the objective and each entry of z are about 1
@@ -38,7 +39,8 @@ class ScaledProblem:
         self.size = self.size or program.gamma * self.penalty_size or 1.0
 
         self.z = export.z
-        convex = Linear(program.convex.blocks, np.zeros(1)).scaled(1 / self.size)
+        convex = reduce_tall(Linear(program.convex.blocks, np.zeros(1)), widest=2000)
+        convex = convex.scaled(1 / self.size)
         self.objective = cp.sum(export.expression(convex))
         rows, equal = program.region.rows
         rows = rows.scaled(1 / export.row_sizes(rows))

@@ -15,6 +15,7 @@ from dcmodel.subproblems.literal import Literal
 from dcmodel.subproblems.newton import Newton
 from dcmodel.subproblems.polish import polish
 from dcmodel.subproblems.quadratic import Unsuited
+from dcmodel.subproblems.simplex import Simplex
 
 NOISE = 1e-13  # an entry this many units from zero or a bound is rounding error
 
@@ -23,56 +24,58 @@ class Solver:
     """The back ends of one call. `choice` is None, a back end, or the name of one."""
 
     def __init__(self, choice: str | Backend | None = None) -> None:
-        self.conic, self.chosen = Conic(), choice
-        if choice == "conic":
-            self.chosen = self.conic
-        elif isinstance(choice, str) and choice != "newton":
-            self.chosen = Literal(choice)
+        self.conic = Conic()
+        self._simplex, self._newton = Simplex(self.conic), Newton()
+        is_foreign = isinstance(choice, str) and choice not in ("newton", "conic")
+        self.choice = Literal(str(choice)) if is_foreign else choice
         self.last: Backend = self.conic
 
     def backend(self, program: Program) -> Backend:
-        if self.chosen is not None and not isinstance(self.chosen, str):
-            return self.chosen
-        if Newton.suits(program):
-            return Newton()
-        if self.chosen == "newton":
+        if isinstance(self.choice, Backend):
+            return self.choice
+        if self.choice != "conic" and Newton.suits(program):
+            return self._newton
+        if self.choice == "newton":
             raise ModelError(
                 "solver='newton' needs a smooth loss of an affine map, a polyhedron W, "
                 "and a penalty on the variable itself. Leave the solver out."
             )
-        return self.conic
+        return self._simplex if Simplex.suits(program) else self.conic
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         """A feasible point that solves the piece's subproblem, if one was found."""
         program.time_left()
-        self.last = self.backend(program)
         for problem in _formulations(program, piece):
+            self.last = self.backend(problem if self.choice is None else program)
             try:
-                x = self.last.step(problem, piece)
+                x = self._finished(program, problem, piece)
             except Unsuited:
                 self.last = self.conic
-                x = self.last.step(problem, piece)
-            if x is None or not np.isfinite(x).all():
-                continue
-            if isinstance(self.last, Literal) and not _is_settled(problem, piece, x):
-                x = polish(problem.linearised(piece.slope, piece.constant), x)
-            elif not self.last.is_exact or _has_slow_tail(problem, piece, x):
-                x = polish(problem, x)
-            x = program.region.clip(x)
-            tidy = program.snapped(x, NOISE)
-            if tidy is not x and program.merit(tidy) <= program.merit(x) + _rounding(
-                program, x
-            ):
-                x = tidy
-            if program.is_feasible(x):
+                x = self._finished(program, problem, piece)
+            if x is not None:
                 return x
         return None
 
-
-def _rounding(program: Program, x: Array) -> float:
-    return 1e-13 * abs(program.merit(x)) + 1e-20 * abs(
-        program.merit(program.region.clip(0 * x))
-    )
+    def _finished(
+        self, program: Program, problem: Program, piece: Piece
+    ) -> Array | None:
+        x = self.last.step(problem, piece)
+        if x is None or not np.isfinite(x).all():
+            return None
+        if isinstance(self.last, Literal) and not _is_settled(problem, piece, x):
+            x = polish(problem.linearised(piece.slope, piece.constant), x)
+        elif not self.last.is_exact or _has_slow_tail(problem, piece, x):
+            x = polish(problem, x)
+        x = program.region.clip(x)
+        if (tidy := program.snapped(x, NOISE)) is not x:
+            merit, origin = program.merit(x), program.merit(program.region.clip(0 * x))
+            rounding = 1e-13 * abs(merit) + 1e-20 * abs(origin)
+            x = tidy if program.merit(tidy) <= merit + rounding else x
+        if program.is_feasible(x):
+            return x
+        if self.last in (self._newton, self._simplex):
+            raise Unsuited
+        return None
 
 
 def _is_settled(program: Program, piece: Piece, x: Array) -> bool:

@@ -29,7 +29,7 @@ class Formula(Function):
 
     def check(self, *parameters: Any) -> None:
         for (name, limit, closed), value in zip(self.limits, parameters, strict=False):
-            least = np.min(value)
+            least = value if isinstance(value, float) else np.min(value)
             if least < limit or (least == limit and not closed):
                 raise ModelError(
                     f"{self.name} needs {name} {'>=' if closed else '>'} {limit:g}, "

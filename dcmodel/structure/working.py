@@ -1,0 +1,223 @@
+"""Terms f(Ax + b), evaluated from a working set of A's columns."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, Matrix, dense, nonzeros, scale_columns
+from dcmodel.graph.atoms import Quadratic
+from dcmodel.graph.linear import Linear
+from dcmodel.graph.point import Evaluation
+from dcmodel.terms.functions import Square
+
+DENSE_LIMIT = 2000  # the most columns for which a Hessian is ever formed
+_REMEMBERED = 8  # full gradients kept for bounding the next one
+
+
+class WorkingSet:
+    """The columns held in fast storage. It lives for one call, so calls repeat."""
+
+    def __init__(self, size: int) -> None:
+        self.columns = np.zeros(0, int)
+        self.place = np.full(size, -1)  # of each entry of x in `columns`
+        self.generation = 0
+        self._fits: dict[Any, Fit] = {}
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.columns) == len(self.place)
+
+    def hold(self, columns: Array) -> None:
+        fresh = columns[self.place[columns] < 0]
+        if len(fresh):
+            self.place[fresh] = len(self.columns) + np.arange(len(fresh))
+            self.columns = np.concatenate([self.columns, fresh])
+
+    def release(self) -> None:
+        self.columns, self.place[:] = self.columns[:0], -1
+        self.generation += 1
+
+    def part(self, x: Array) -> Array | None:
+        """x on the working set, if it is zero elsewhere."""
+        held = x[self.columns]
+        return held if np.count_nonzero(held) == len(nonzeros(x)) else None
+
+    def fit(self, atom: Any, weight: Array) -> "Fit":
+        known = self._fits.get(atom)
+        if known is None or not np.array_equal(known.weight, weight):
+            squares = getattr(atom, "function", None) == Square()
+            tall = squares and atom.size >= 4 * len(self.place) > 400
+            self._fits[atom] = (TallFit if tall else Fit)(atom, weight, self)
+        return self._fits[atom]
+
+
+class Fit:
+    """weight @ f(Ax + b), with A's working columns and their Gram matrix at hand."""
+
+    def __init__(self, atom: Any, weight: Array, working: WorkingSet) -> None:
+        self.atom, self.weight, self.working = atom, weight, working
+        self.design: Linear = atom.argument
+        self.is_form = isinstance(atom, Quadratic)
+        self.is_quadratic = self.is_form or isinstance(atom.function, Square)
+        self._generation = -1
+        self._last: tuple[Any, Any] = None, None
+        self._basis, self._pulled = np.zeros((0, self.design.size)), np.zeros((0, 0))
+
+    def slope(self, u: Array) -> Array:
+        if self.is_form:
+            return self.weight * self.atom.gradient(u[None])[0]
+        return self.weight * self.atom.function.slope(u)
+
+    def values(self, u: Array) -> Array:
+        return self.weight * self.atom.value(u[None] if self.is_form else u[:, None])
+
+    def curved(self, rows: Matrix, u: Array) -> Matrix:
+        """rows @ (the Hessian in u)."""
+        if self.is_form:
+            return 2 * self.weight[0] * (rows @ self.atom.Q)
+        return scale_columns(rows, self.weight * self.atom.function.curvature(u))
+
+    @property
+    def rows(self) -> Matrix:
+        """The working columns of A, as rows."""
+        working = self.working
+        if self._generation != working.generation:
+            self._generation = working.generation
+            self._rows = self._store = np.zeros((0, self.design.size))
+            self._gram, self._at_zero = np.zeros((0, 0)), np.zeros(0)
+        known, count = self._rows.shape[0], len(working.columns)
+        if known == count:
+            return self._rows
+        fresh = self.design.columns(working.columns[known:])
+        if sp.issparse(fresh) and len(working.place) * self.design.size > 1e5:
+            self._rows = (
+                sp.vstack([self._rows, fresh], format="csr") if known else fresh
+            )
+            return self._rows
+        if count > len(self._store):
+            capacity = min(2 * count + 32, len(working.place))
+            self._store = np.empty((capacity, self.design.size))
+            self._store[:known] = self._rows
+        self._store[known:count] = dense(fresh)
+        self._rows = self._store[:count]
+        return self._rows
+
+    @property
+    def gram(self) -> tuple[Array, Array] | None:
+        """(G, q) with gradient Gx + q on the working set, for a quadratic."""
+        rows, offset = self.rows, self.design.offset
+        known, count = len(self._gram), rows.shape[0]
+        limit = DENSE_LIMIT // 4 if sp.issparse(rows) else DENSE_LIMIT
+        if not self.is_quadratic or count > limit:
+            return None
+        if known < count:
+            grown = np.empty((count, count))
+            grown[:known, :known] = self._gram
+            grown[known:] = self._products(known)
+            grown[:known, known:] = grown[known:, :known].T
+            self._gram = grown
+            at_zero = rows[known:] @ self.slope(offset)
+            self._at_zero = np.concatenate([self._at_zero, at_zero])
+        return self._gram, self._at_zero
+
+    def _products(self, known: int) -> Array:
+        """The Gram matrix's rows from `known` on."""
+        return dense(self.curved(self.rows[known:], self.design.offset) @ self.rows.T)
+
+    def predictor(self, x: Array) -> Array:
+        if self._last[0] is not x:
+            held = self.working.part(x)
+            if held is None:
+                self._last = x, Evaluation(x).value(self.design)
+            else:
+                self._last = x, held @ self.rows + self.design.offset
+        return self._last[1]
+
+    def value(self, x: Array) -> float:
+        return float(self.values(self.predictor(x)).sum())
+
+    def gradient(self, x: Array, exact: bool) -> tuple[Array, float]:
+        """The gradient, and r such that entry i is off by at most r x column i's norm.
+
+        It is exact on the working set. Elsewhere, f' is split into a combination of
+        earlier slopes, whose products with A are remembered, and a remainder, which
+        Cauchy-Schwarz bounds.
+        """
+        slope = self.slope(self.predictor(x))
+        if self.working.is_whole or not slope.any():
+            gradient, radius = np.zeros(len(x)), 0.0
+        else:
+            gradient, radius = self._estimate(slope, exact)
+        gradient[self.working.columns] = self.rows @ slope
+        return gradient, radius
+
+    def _estimate(self, slope: Array, exact: bool) -> tuple[Array, float]:
+        share = self._basis @ slope
+        remainder = slope - share @ self._basis
+        radius, length = np.sqrt(remainder @ remainder), np.sqrt(slope @ slope)
+        if len(share) and (not exact or radius <= 1e-15 * length):
+            return share @ self._pulled, 0.0 if exact else float(radius)
+        if not 0 < len(share) < _REMEMBERED or radius < 1e-6 * length:
+            pulled = self._pull(slope)
+            self._basis, self._pulled = slope[None] / length, pulled[None] / length
+            return pulled, 0.0
+        pulled = self._pull(remainder)
+        total = share @ self._pulled + pulled
+        self._basis = np.vstack([self._basis, remainder / radius])
+        self._pulled = np.vstack([self._pulled, pulled / radius])
+        return total, 0.0
+
+    def _pull(self, slope: Array) -> Array:
+        return sum(block.pull(slope) for block in self.design.blocks)
+
+    @cached_property
+    def column_norms(self) -> Array:
+        return sum(block.column_norms for block in self.design.blocks)
+
+    def sensitivity(self, x: Array, wanted: Array) -> Array:
+        """For the wanted entries, the size of the terms that add up to the gradient."""
+        used = np.union1d(wanted, nonzeros(x))
+        self.working.hold(used)
+        sizes, u = abs(self.rows[self.working.place[used]]), self.predictor(x)
+        magnitude = np.abs(x[used]) @ sizes + np.abs(self.design.offset)
+        shape = (1, -1) if self.is_form else (-1, 1)
+        inner = self.atom.sensitivity(u.reshape(shape), magnitude.reshape(shape))
+        return (sizes @ (self.weight * inner.ravel()))[np.searchsorted(used, wanted)]
+
+
+class TallFit(Fit):
+    """Least squares with many more rows than columns.
+
+    It keeps each working column's products with all the columns, so that values and
+    gradients need no pass over the rows.
+    """
+
+    def _products(self, known: int) -> Array:
+        fresh = self.curved(self.rows[known:], self.design.offset)
+        across = sum(block.pull_rows(fresh) for block in self.design.blocks)
+        self._across = np.vstack([self._across, across]) if known else across
+        return across[:, self.working.columns]
+
+    @cached_property
+    def _at_origin(self) -> tuple[float, Array]:
+        offset = self.design.offset
+        return float(self.values(offset).sum()), self._pull(self.slope(offset))
+
+    def value(self, x: Array) -> float:
+        held = self.working.part(x)
+        if held is not None and len(held) and (gram := self.gram):
+            value = self._at_origin[0] + held @ (gram[0] @ held / 2 + gram[1])
+            terms = (np.abs(held) @ np.sqrt(gram[0].diagonal())) ** 2
+            if value > 1e-3 * (self._at_origin[0] + terms):  # else too much cancels
+                return float(value)
+        return super().value(x)
+
+    def gradient(self, x: Array, exact: bool) -> tuple[Array, float]:
+        held = self.working.part(x)
+        if held is not None and not len(held):
+            return self._at_origin[1].copy(), 0.0
+        if held is None or len(held) * len(x) > 5e6 or self.gram is None:
+            return super().gradient(x, exact)
+        return held @ self._across + self._at_origin[1], 0.0
