@@ -134,6 +134,9 @@ class Certificate(Summary):
         return None if self.step is None else self.layout.unflatten(self.step)
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
+        title = f"Certificate: {self.verdict}"
+        if not self.active_pieces:
+            return title, [("method", "none: the solve stopped before any test")]
         covered = counted(self.covered_pieces)
         covered = "all" if self.covered_pieces == self.active_pieces else covered
         rows = [
@@ -150,7 +153,7 @@ class Certificate(Summary):
             rows.append(("multipliers", listed))
         if self.better is not None:
             rows.append(("better point", "in .better_point, along .direction"))
-        return f"Certificate: {self.verdict}", rows
+        return title, rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -53,6 +53,13 @@ def test_counts_of_pieces_stay_short(penalty, count):
     assert count in str(model.certify(np.zeros(200)))
 
 
+def test_a_point_that_was_never_tested_claims_no_coverage(kinked):
+    with pytest.warns(dc.ConvergenceWarning):
+        text = str(kinked.solve(time_limit=0))
+    assert "before any test" in text
+    assert "covered" not in text
+
+
 def test_a_table_says_what_the_text_says(kinked):
     result = kinked.solve(start=0)
     for shown in (result, result.certificate, kinked.certify(1), result.history[-1]):
