@@ -100,7 +100,7 @@ class Facts:
         if not self.program.has_derivatives:
             return None
         slopes = rates.pieces.slope_range
-        if not rates.box_test(slopes).residual <= self.tolerance:
+        if not rates.box_test(slopes, self.tolerance).residual <= self.tolerance:
             return None
         if rates.is_plain and rates.is_separable:
             return rates.root_gradients[0]  # the box test's may be only an estimate

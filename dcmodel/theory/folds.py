@@ -119,8 +119,7 @@ def has_rules(q: Separable) -> bool:
 def _live(q: Separable) -> Iterator[tuple[Array, Fold, Rule]]:
     """Each fold, cut down to the entries that it penalises."""
     for fold in q.folds:
-        slope = fold.weight * fold.scale * fold.formula.initial_slope(*fold.parameters)
-        entries = np.flatnonzero(np.broadcast_to(slope, len(q.xi)))
+        entries = np.flatnonzero(np.broadcast_to(fold.initial_slope(), len(q.xi)))
         yield entries, fold.take(entries), RULES[type(fold.formula)]
 
 

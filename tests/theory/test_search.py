@@ -207,7 +207,8 @@ def check(seed):
         if report.restricted_set and problem.name == "k":
             k = model.penalty.args[1].value
             top = np.argsort(-np.abs(x), kind="stable")[: int(k)]
-            same = np.abs(W[:, top]).min(axis=1) >= rank(W)[:, -int(k)]
+            rest = np.delete(np.abs(W), top, axis=1)
+            same = np.abs(W[:, top]).min(axis=1) >= rest.max(axis=1)
             assert (values[same] >= Z - SLACK).all(), (seed, report)
         for finding in report:
             if finding.max_nonzeros is not None:
