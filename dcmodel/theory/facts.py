@@ -57,6 +57,12 @@ class Facts:
         return Curvature.within(gram, region, program.units, self.margin)
 
     @cached_property
+    def local_gram(self) -> Gram:
+        """A lower bound on the Hessian of the convex part that holds only near x."""
+        reach = 1e-6 * (np.abs(self.x) + self.program.units)
+        return lower_bound(self.program.convex, (self.x - reach, self.x + reach))
+
+    @cached_property
     def constants(self) -> Constants:
         form, xi = self.form, self.form.q.xi
         known = form.lipschitz is not None

@@ -12,6 +12,7 @@ from dcmodel.pieces.tangent import TIE
 from dcmodel.results import Certificate, Verdict
 from dcmodel.structure.program import Program
 from dcmodel.theory import minimisers, pointwise, sparsity
+from dcmodel.theory.conditioning import hides_descent
 from dcmodel.theory.curvature import GAP_MARGIN, MARGIN
 from dcmodel.theory.facts import Facts
 from dcmodel.theory.hessians import loss_bound
@@ -42,6 +43,13 @@ def guarantees(
         max((delta for scope, delta in growths if scope == wanted), default=0.0)
         for wanted in (GLOBAL, LOCAL)
     )
+    claimed = any(finding.optimality == GLOBAL for finding in found)
+    if claimed and not growth and hides_descent(facts):
+        why = "a Newton step finds a better point, so no theorem is applied"
+        refuted = Finding("Conditioning", "the tolerance hides no descent", False, why)
+        return Guarantees(
+            Optimality.STATIONARY, (first, refuted), certificate, facts.constants
+        )
     found = [first, *found, *_consequences(growth, near, facts.assumed)]
     best = next(o for o in Optimality if any(f.optimality == o for f in found))
     proofs = [f for f in found if f.optimality == best]

@@ -17,7 +17,6 @@ from dcmodel.terms.functions import Function, Power
 from dcmodel.theory.curvature import Curvature, Gram
 from dcmodel.theory.facts import Facts
 from dcmodel.theory.folds import bends, has_rules
-from dcmodel.theory.hessians import lower_bound
 from dcmodel.theory.minimisers import (
     CLAIMS,
     GLOBAL,
@@ -151,8 +150,7 @@ def second_order(facts: Facts) -> Finding:
         return Finding(name, hypothesis, False, "h has a kink at w*")
     sides = (np.abs(x) * (1 + shift) for shift in (-_NEAR, 0, _NEAR))
     own = np.max([-q.curvature(t) for t in sides], axis=0) * (q.xi > q.l1)
-    reach = 1e-6 * (np.abs(x) + program.units)
-    gram = lower_bound(program.convex, (x - reach, x + reach))
+    gram = facts.local_gram
     if norm := form.norm:  # the 2-norm is flat along w*
         along = rest * x / np.linalg.norm(norm.scale * x[norm.entries]) ** 0.5
         gram += Gram.of_columns(along[:, None], np.array([program.gamma / norm.weight]))
