@@ -23,29 +23,28 @@ def maximise_in_ball(
     a, tied = a / top, pull >= top * (1 - _TIE)
 
     # If the ball's best face reaches into the ellipsoid, no threshold gives ‖v‖₁ = τ.
-    q = C.lasso(np.sign(a) * tied, np.where(tied, 0.0, np.inf), _along(a), 0 * a)
-    if (length := np.abs(q).sum()) >= tau * tau:  # here qᵀCq = ‖q‖₁
-        return q * (tau / length)
+    if np.count_nonzero(tied) > 1 or tau * C.root[pull.argmax()] <= 1:
+        along = Signs(np.where(a < 0, -np.inf, 0.0), np.where(a > 0, np.inf, 0.0))
+        q = C.lasso(np.sign(a) * tied, np.where(tied, 0.0, np.inf), along, 0 * a)
+        length = np.abs(q).sum()  # this is also qᵀCq
+        if length >= tau * tau * (1 - 1e-15):
+            return q * (tau / length)
 
-    low, high, q = 0.0, 1.0, start
+    low, high, q = -1.0, 1.0, start  # low is negative while t = 0 may be the answer
     t, v = _on_support(a, C, tau, start)
     for _ in range(100):
-        if not (low < t < high or t == low == 0):
-            t, v = (low + high) / 2 if low or high > 0.1 else 0.0, None
+        if not low < t < high:  # bisect; t = 0 is dense and dear, so it is tried late
+            t, v = (max(low, 0.0) + high) / 2 * (low >= 0 or high > 0.1), None
         before, q = q, C.lasso(a, t, signs, q)
         if v is not None and np.array_equal(np.sign(q), np.sign(before)):
             break
-        v = C.normalised(q)
-        low, high = (t, high) if np.abs(v).sum() > tau else (low, t)
-        if high - low < 1e-15:
+        low, high = (t, high) if np.abs(C.normalised(q)).sum() > tau else (low, t)
+        if high - max(low, 0.0) < 1e-15:
+            v = None
             break
-        t, v = _on_support(a, C, tau, q) if low or t else (np.nan, None)
+        t, v = _on_support(a, C, tau, q)
     v = C.normalised(q if v is None else signs.clip(v))
     return v * min(1.0, tau / np.abs(v).sum())
-
-
-def _along(a: Array) -> Signs:
-    return Signs(np.where(a < 0, -np.inf, 0.0), np.where(a > 0, np.inf, 0.0))
 
 
 def _on_support(

@@ -1,7 +1,6 @@
 """The three forms. Each declares its model, and is the back end that solves it."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
@@ -18,6 +17,8 @@ from dcmodel.terms.penalties import k_sparsity
 
 _ROUNDS = 50  # of three moves each, in one step
 _SETTLED = 1e-11
+_CAPTURED = 1e-2  # this near a fixed point, and with no more gain, it is the limit
+_FEW = 100  # nonzeros; with more, no single one decides where a descent ends
 
 Terms = tuple[cp.Expression | float, list[cp.Constraint]]
 
@@ -30,6 +31,7 @@ class Form(Backend):
 
     def __init__(self, pencil: Pencil, level: float, signs: Signs) -> None:
         self.pencil, self.C, self.level, self.signs = pencil, pencil.C, level, signs
+        self._met: list[tuple[Array, float]] = []  # fixed points, with their gains
 
     def terms(self, v: cp.Variable) -> Terms:
         """The penalty and the constraints that make v sparse."""
@@ -59,15 +61,17 @@ class Form(Backend):
 
         The extrapolation is Varadhan and Roland's SQUAREM, kept only where it gains.
         """
-        v, reach, root = self.move(anchor), 4.0, self.C.root
+        v, reach, norm = self.move(anchor), 4.0, self.C.rough_norm
         for _ in range(_ROUNDS):
+            if (known := self._captor(v)) is not None:
+                return known
             first = self.move(v)
-            change = np.linalg.norm(root * (first - v))
-            if change <= _SETTLED * np.linalg.norm(root * v):
+            if (change := norm(first - v)) <= _SETTLED * norm(v):
+                self._met.append((first, self.gain(first)))
                 return first
             second = self.move(first)
             bend = second - 2 * first + v
-            length = change / max(np.linalg.norm(root * bend), change / reach)
+            length = change / max(norm(bend), change / reach)
             far = self.move(v + 2 * length * (first - v) + length**2 * bend)
             gain = self.gain(second)
             if self.gain(far) >= gain - 1e-14 * abs(gain):
@@ -76,14 +80,25 @@ class Form(Backend):
                 v, reach = second, max(length / 4, 1.0)
         return v
 
+    def _captor(self, v: Array) -> Array | None:
+        """The fixed point met before that v is about to reach, as most starts do."""
+        norm = self.C.rough_norm
+        reach = _CAPTURED * norm(v)
+        for known, gain in self._met:
+            if self.signs.lower is None and v @ known < 0:
+                known = -known
+            if norm(v - known) <= reach and self.gain(v) <= gain + 1e-14 * abs(gain):
+                return known
+        return None
+
     def cost(self, program: Program) -> float:
         full = 0 if self.C.is_diagonal else self.pencil.size**2
         return 4 + (self.pencil.F.size + 10 * full) / 8000
 
     def neighbours(self, program: Program, x: Array) -> Iterator[Array]:
-        """x without its smallest entry, without its smaller half, without its largest."""
+        """x without its smallest entry, its smaller half, or its largest entry."""
         size = np.abs(x) * self.C.root
-        if (count := np.count_nonzero(x)) > 1:
+        if 1 < (count := int(np.count_nonzero(x))) <= _FEW:
             for kept in sorted({count - 1, count // 2}, reverse=True):
                 yield self.C.normalised(only(x, largest_entries(size, kept)))
             yield self.C.normalised(np.where(size == size.max(), 0.0, x))
@@ -134,11 +149,11 @@ class Bounded(Form):
 class Counted(Form):
     """With at most k nonzeros, declared by an exact penalty."""
 
-    stiffness = 1.0  # extra constraints may call for a heavier penalty
-
-    @cached_property
-    def k(self) -> int:
-        return int(min(self.level, self.pencil.size))
+    def __init__(self, pencil: Pencil, level: float, signs: Signs) -> None:
+        super().__init__(pencil, level, signs)
+        self.k = int(min(level, pencil.size))
+        self.stiffness = 1.0  # extra constraints may call for a heavier penalty
+        self._leading: dict[bytes, Array] = {}  # by support
 
     def terms(self, v: cp.Variable) -> Terms:
         if self.k == self.pencil.size:
@@ -148,7 +163,7 @@ class Counted(Form):
         return weight * k_sparsity(cp.multiply(self.C.root, v), self.k), []
 
     def move(self, v: Array) -> Array:
-        """For a diagonal C, the truncated power method; exact once the support repeats."""
+        """The truncated power method if C is diagonal; exact on a settled support."""
         C, k = self.C, self.k
         v = self.signs.clip(v)
         own = self._largest(v, k)
@@ -175,7 +190,9 @@ class Counted(Form):
 
     def _fit(self, support: Array, v: Array, a: Array) -> Array:
         """The best vector on the support if its signs are allowed, or else a step."""
-        best = self.pencil.leading_on(support)
+        if (key := support.tobytes()) not in self._leading:
+            self._leading[key] = self.pencil.leading_on(support)
+        best = self._leading[key]
         best = -best if best @ a < 0 else best
         if np.array_equal(self.signs.clip(best), best):
             return best

@@ -37,6 +37,10 @@ class Metric:
         """v / √(vᵀCv), or 0."""
         return v / (np.sqrt(v @ (self @ v)) or 1.0)
 
+    def rough_norm(self, v: Array) -> float:
+        """The norm of C's diagonal."""
+        return float(v @ (self.diagonal * v)) ** 0.5
+
     def least_eigenvalue(self) -> float:
         return float(self.diagonal.min())
 

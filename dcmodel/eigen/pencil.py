@@ -47,6 +47,10 @@ class Pencil:
         scores = self._scores(v)
         return float(scores @ scores)
 
+    def given_value(self, v: Array) -> float:
+        """vᵀQv for Q as it was given, which the factor matches only to rounding."""
+        return self.value(v) if self.given is None else float(v @ self.given @ v)
+
     def rows(self, index: Array) -> Array:
         """Some rows of Q."""
         if self.given is not None:

@@ -69,7 +69,7 @@ class Problem:
     def solve(
         self, name: str, level: float, start: Array | None, share: float = 1.0
     ) -> EigenResult:
-        """Search with a `share` of the usual effort, or with none just descend."""
+        """`share` scales the search; at 0 only `start` and the restarts are tried."""
         form = FORMS[name](self.pencil, level, self.signs)
         for _ in range(3):
             penalty, constraints = form.terms(self.v)
@@ -78,20 +78,20 @@ class Problem:
             )
             program = model._declaration.program()
             solver = _Direct(form) if self.has_closed_form else Solver(_General(form))
-            descent = self.settings.descent(program, solver)
-            x = self._oriented(program, self._search(descent, form, start, share))
-            driver = Driver(model._declaration, program, self.settings, solver)
-            result = driver.solve(x, np.inf)
+            x = self._search(self.settings.descent(program, solver), form, start, share)
+            for _ in range(2):  # the descent may change which entry is the largest
+                driver = Driver(model._declaration, program, self.settings, solver)
+                result = driver.solve(_oriented(program, x), np.inf)
+                if _oriented(program, x := result.x) is x:
+                    break
             if not isinstance(form, Counted) or len(result.support) <= form.k:
-                v, Q = result.x, self.pencil.given
-                on = np.ix_(result.support, result.support)
-                u = result.entries
-                value = self.pencil.value(v) if Q is None else float(u @ Q[on] @ u)
+                v = x + 0.0  # no negative zeros
+                value = self.pencil.given_value(v)
                 return EigenResult(name, level, v, value, model, result)
             form.stiffness *= 100
         raise InfeasibleError(
-            f"No v with at most {level:g} nonzeros that meets the constraints was found. "
-            "This is no proof that none exists: raise k, or give a feasible start."
+            f"No v with at most {level:g} nonzeros that meets the constraints was "
+            "found. This is no proof that none exists: raise k, or give a start."
         )
 
     def _search(
@@ -111,13 +111,15 @@ class Problem:
 
         random = self.starts.random(descent.rng)
         anchors = chain(
-            wanted(chain(self.starts.informed(form), random)) if share else (),
+            wanted(chain(self.starts.informed(form), islice(random, 100)))
+            if share
+            else (),
             islice(random, self.settings.restarts),
         )
         for anchor in chain(
             [] if start is None else [start], self._sided(form, anchors)
         ):
-            if (x := land(descent, anchor)) is None:
+            if (x := self._land(descent, form, anchor)) is None:
                 continue
             merit = program.merit(x)
             is_new = all(is_lower(merit, end) or is_lower(end, merit) for end in ends)
@@ -126,6 +128,13 @@ class Problem:
             ends.append(program.merit(x))
             best = x if is_lower(ends[-1], program.merit(best)) else best
         return best
+
+    def _land(self, descent: Descent, form: Form, anchor: Array) -> Array | None:
+        if not self.has_closed_form:
+            return land(descent, anchor)
+        # One step goes all the way and reads no piece, so spare the listing of ties.
+        descent.subproblems += 2
+        return form.fixed_point(anchor)
 
     def _sided(self, form: Form, anchors: Iterable[Array]) -> Iterator[Array]:
         """Under extra constraints, v and -v are different starts."""
@@ -136,12 +145,12 @@ class Problem:
             if not anchor.any():
                 yield anchor
 
-    @staticmethod
-    def _oriented(program: Program, x: Array) -> Array:
-        """Of x and -x, the feasible one whose first largest entry is positive."""
-        size = np.abs(x)
-        first = np.argmax(size >= size.max() * (1 - 1e-9))
-        return 0.0 - x if x[first] < 0 and program.is_feasible(-x) else x
+
+def _oriented(program: Program, x: Array) -> Array:
+    """Of x and -x, the feasible one whose first largest entry is positive."""
+    size = np.abs(x)
+    first = np.argmax(size >= size.max() * (1 - 1e-9))
+    return -x if x[first] < 0 and program.is_feasible(-x) else x
 
 
 class _Direct(Solver):

@@ -116,5 +116,5 @@ def _read_metric(C: Any, size: int) -> Metric:
             return FullMetric(C)
     raise ModelError(
         "C is not positive definite, as no covariance of fewer samples than variables "
-        "is. Add a ridge, C + r * np.eye(p), or give C's diagonal alone if it is positive."
+        "is. Add a ridge, C + r * np.eye(p), or use C's diagonal alone."
     )

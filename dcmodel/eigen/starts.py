@@ -48,7 +48,7 @@ class Starts:
             return
         worth = form.worth(values, np.arange(1, values.shape[1] + 1))
         order = np.argsort(-worth.max(axis=1), kind="stable")
-        # Variables that an earlier start has used wait until the others have had a turn.
+        # Variables that an earlier start has used wait until the rest have had a turn.
         used, waiting = np.zeros(pencil.size, bool), []
         for i in order:
             if used[centres[i]]:
