@@ -21,10 +21,10 @@ def subproblem_test(
     x, tolerance = pieces.x, gap_tolerance(tolerance)
 
     def test(problem: Program, piece: Piece) -> Evidence:
-        answer = conic.solve(problem, piece)
+        convex = problem.linearised(piece.slope, piece.constant)
+        answer = conic.solve(convex, piece)
         if answer.status not in ("solved", "inaccurate"):
             return Evidence(False, "subproblems", np.inf, 0, piece)
-        convex = problem.linearised(piece.slope, piece.constant)
         gain = (convex.merit(x) - convex.merit(answer.x)) / answer.size
         # An answer worse than x is as inaccurate as it is worse.
         residual = abs(gain) + answer.error / answer.size

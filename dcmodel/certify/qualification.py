@@ -26,7 +26,8 @@ def _has_slater_direction(program: Program, pieces: ActivePieces) -> bool:
     if pieces.count > FEW_PIECES or (program.penalty.nonneg and program.beta == 0):
         return False
     x, listed = pieces.x, list(pieces)
-    size, units = program.spare(x)[1], np.maximum(program.units, np.abs(x))
+    size = program.at(x).magnitude(program.penalty.declared)[0]
+    units = np.maximum(program.units, np.abs(x))
     problems = [program.linearised(p.slope, p.constant) for p in listed]
     # Try the minimiser of the mean of the convex functions, within a box about x.
     mean = np.mean([p.slope for p in listed], axis=0)

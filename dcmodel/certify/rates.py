@@ -12,15 +12,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, dense, nonzeros, row_maxima
-from dcmodel.graph.linear import stack
+from dcmodel.graph.linear import Linear, stack
 from dcmodel.graph.point import Evaluation
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import TIE, Tangent
 from dcmodel.structure.program import Program
-from dcmodel.structure.region import FEASIBLE
 
 # g and h may cancel, so their terms count only as far as they cause rounding error.
 _CANCELLED = 1e-7
+_ACTIVE = 10 * TIE  # the slack below which a row binds, relative to its terms
 
 Range = tuple[Array, Array]  # the least and the greatest slope of h, per entry
 
@@ -46,7 +46,7 @@ class Rates:
         self.budgeted = False
         if program.beta is not None:
             spare, size = program.spare(x)
-            self.budgeted = spare <= FEASIBLE * size
+            self.budgeted = bool(spare <= _ACTIVE * size)
         self.rows, self.curved = np.zeros(0, int), region.curved
         if len(region.b):
             self.rows = nonzeros(region.equal | self._is_active(region.linear))
@@ -58,8 +58,8 @@ class Rates:
             self.curved.size or self.rest_of_g
         )
 
-    def _is_active(self, rows) -> Array:  # type: ignore[no-untyped-def]
-        return self.point.value(rows) >= -FEASIBLE * self.point.magnitude(rows)
+    def _is_active(self, rows: Linear) -> Array:
+        return self.point.value(rows) >= -_ACTIVE * self.point.magnitude(rows)
 
     @cached_property
     def point(self) -> Evaluation:
@@ -144,7 +144,7 @@ class Rates:
             scale > 0, scale, (worth.min() if len(worth) else 1.0) / program.units
         )
 
-    def box_test(self, slopes: Range, tolerance: float) -> BoxTest:
+    def box_test(self, slopes: Range, tolerance: float = 0.0) -> BoxTest:
         """Test all pieces with slopes in the range at once, one entry at a time.
 
         Active rows are priced by least squares on the entries that are free to move.
@@ -163,7 +163,7 @@ class Rates:
             residual = (
                 rate / smooth.least_sensitivity(self.x, falling, gradient)
             ).max()
-        if not residual <= tolerance / 100:
+        if not residual <= tolerance / 10:
             residual = (rate / self.scale(falling)).max()
         return BoxTest(
             float(residual) if residual < np.inf else np.inf, descent, multiplier

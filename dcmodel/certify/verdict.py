@@ -13,7 +13,6 @@ from dcmodel.certify.qualification import multipliers, qualification
 from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.pieces.tangent import TIE
 from dcmodel.results import Certificate, Verdict
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.solver import Solver
@@ -23,7 +22,7 @@ SEPARATION = "separation"
 
 def certify_given(program: Program, x: Array, tolerance: float) -> Certificate:
     """Certify a point from elsewhere, whose zeros and bounds may hold only to rounding."""
-    solver, tidy = Solver(), program.snapped(x, TIE)
+    solver, tidy = Solver(), program.snapped(x, 1e-10)
     if tidy is not x:
         objective = program.objective(x)
         same = abs(program.merit(tidy) - program.merit(x)) <= 1e-9 * abs(

@@ -140,8 +140,8 @@ class Driver:
             or (warm and not penalty.is_separable and not penalty.g_rest.blocks)
         ):
             yield from search(descent, self.x, self.met)
-        elif warm and not descent.plain and (budget := affordable(descent)) > 100:
-            yield from improvements(descent, self.x, descent.subproblems + budget // 10)
+        elif warm and not descent.plain and (budget := affordable(descent)) > 50:
+            yield from improvements(descent, self.x, descent.subproblems + budget // 4)
         if self.settings.restarts:
             from joblib import Parallel, delayed
 

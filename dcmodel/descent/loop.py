@@ -6,7 +6,7 @@ others are tried, and the certifier is asked, only when that piece stops making 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -88,8 +88,7 @@ class Descent:
         """
         program, allowance = self.program, 1e-9
         while not self._has_run_away(x):
-            near, merit = self._near(x), program.merit(x)
-            exact = ActivePieces(program, x) if near.tangent.ties else near
+            near, exact, merit = self._near(x), self.pieces(x), program.merit(x)
             leading = exact.critical() if self.plain else self._leading(exact)
             step = None
             if used is None or not self._repeats(used, leading):
@@ -118,9 +117,11 @@ class Descent:
         return self._best(pieces, [pieces.steepest()], "search")
 
     def certify(self, x: Array) -> Certificate:
+        return certify(self.program, self.pieces(x), self.tolerance, self.solver)
+
+    def pieces(self, x: Array) -> ActivePieces:
         near = self._near(x)
-        pieces = ActivePieces(self.program, x) if near.tangent.ties else near
-        return certify(self.program, pieces, self.tolerance, self.solver)
+        return ActivePieces(self.program, x) if near.tangent.ties else near
 
     def _near(self, x: Array) -> ActivePieces:
         if self._last_near is None or self._last_near.x is not x:
@@ -131,8 +132,10 @@ class Descent:
         """Among tied pieces, the one that best rewards moving down the gradient."""
         if not (pieces.tangent.ties and self.program.has_derivatives):
             return pieces.steepest()
-        descent = Rates(self.program, pieces).axes(pieces.slope_range).descent
-        return pieces.steepest(np.nan_to_num(descent) * self.program.units)
+        rates = Rates(self.program, pieces)
+        downhill = -np.nan_to_num(rates.axes((pieces.gradient,) * 2).gradient)
+        downhill[np.where(downhill > 0, *rates.blocked)] = 0.0
+        return pieces.steepest(downhill * self.program.units)
 
     def _some(self, pieces: ActivePieces) -> Iterable[Piece]:
         if pieces.count <= _ALL_PIECES:
@@ -162,17 +165,23 @@ class Descent:
 
     def _repeats(self, used: Piece, piece: Piece) -> bool:
         """Would the piece pose the subproblem that has just been solved?"""
+        program, backend = self.program, self.solver.last
+        # The proximal term leaves a solver's answer a little short; a polish does not.
+        if not (
+            backend.is_exact or program.has_derivatives and not program.region.cones
+        ):
+            return False
+        if self.plain or backend.name == "cvxpy":
+            return np.array_equal(used.slope, piece.slope)
         smooth = used.source.folds_are_smooth and piece.source.folds_are_smooth
-        penalty = self.program.penalty
-        if self.solver.last.name == "newton" and smooth and not self.plain:
-            old, new = used.source.tangent, piece.source.tangent
-            if not (old.ties or new.ties):
-                return not penalty.h_rest.blocks or np.array_equal(
-                    old.gradient, new.gradient
-                )
-        # The proximal term leaves a solver's own answer a little short; a polish does not.
-        polished = self.program.has_derivatives and not self.program.region.cones
-        return polished and np.array_equal(used.slope, piece.slope)
+        if backend.name == "newton" and smooth:  # which keeps the folds whole
+            if not program.penalty.h_rest.blocks:
+                return True
+            old, new = used.rest, piece.rest
+        else:
+            old, new = used.slope, piece.slope
+        dropping = partial(program.penalty.without_signs, program.penalty.separable.xi)
+        return np.array_equal(dropping(old), dropping(new))
 
     def _is_progress(self, before: float, after: float) -> bool:
         return after < before - _PROGRESS * abs(before)

@@ -18,17 +18,16 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.restricted import Restricted
 
 _CANDIDATES = 60  # zero entries considered
+_LARGE = 500_000
 _LARGEST_SUPPORT = 400
 _STIFF = 1e6  # active rows enter the model as springs this much stiffer than the loss
 
 
-def neighbours(
-    program: Program, x: Array, hopeful: int, doubtful: int
-) -> Iterator[Array]:
+def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Array]:
     """Up to `hopeful` anchors that promise a gain, then `doubtful` that do not."""
+    program, x = pieces.program, pieces.x
     if not program.has_derivatives:
         return
-    pieces = ActivePieces(program, x)
     rates = Rates(program, pieces)
     slope = pieces.steepest().slope
     _, multiplier, gradient = rates.axes((slope, slope))
@@ -62,6 +61,10 @@ def _entry_moves(
     promise = (np.abs(gradient) * units + 1e-300) * (
         penalised & (x == 0) & (region.lower < region.upper)
     )
+    if program.data_size > _LARGE and program.smooth is not None:
+        promise *= (
+            program.working.place >= 0
+        )  # fetching more would cost another descent
     outside = largest_entries(promise, _CANDIDATES)
     if not penalised.any() or len(inside) > _LARGEST_SUPPORT:
         return

@@ -16,7 +16,7 @@ from dcmodel.errors import InfeasibleError
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.structure.program import Program
 
-_BUDGET = 400  # subproblems, for a tiny problem on the Newton back end
+_BUDGET = 70  # subproblems, for a tiny problem on the Newton back end
 _STEPS = 30  # in one descent of the search
 DISTINCT = 1e-8
 
@@ -24,7 +24,11 @@ DISTINCT = 1e-8
 def affordable(descent: Descent) -> int:
     """How many subproblems the search may solve."""
     program = descent.program
-    return int(_BUDGET / descent.solver.backend(program).cost(program))
+    # A penalty that couples its entries, as K-sparsity does, has far more local minima.
+    budget = _BUDGET * (
+        1 if program.penalty.is_separable else 2 + 2 * (not program.region.is_box)
+    )
+    return int(budget / descent.solver.backend(program).cost(program))
 
 
 def is_lower(value: float, other: float) -> bool:
@@ -51,7 +55,9 @@ def improvements(
     while descent.subproblems < limit:
         merit = program.merit(x)
         own = descent.solver.backend(program).neighbours(program, x)
-        for anchor in neighbours(program, x, 4, doubtful) if own is None else own:
+        for anchor in (
+            neighbours(descent.pieces(x), 4, doubtful) if own is None else own
+        ):
             y = land(descent, anchor)
             if y is not None and is_lower(program.merit(y), merit):
                 yield (x := y)
@@ -69,7 +75,7 @@ def search(descent: Descent, x: Array, met: list[float]) -> Iterator[Array]:
         return
     # Even the largest problem gets about as much again as its first descent took.
     limit = descent.subproblems + max(budget, min(descent.subproblems, 2) + 2)
-    doubtful = 2 if budget > 100 and program.penalty.separable.folds else 0
+    doubtful = 2 if budget > 50 and program.penalty.separable.folds else 0
     best, least, ends = x, program.merit(x), []
     outcomes: list[tuple[float, float]] = []  # each merit met, and where it led
     starts = _starts(descent, x, lambda: best)
@@ -95,7 +101,7 @@ def search(descent: Descent, x: Array, met: list[float]) -> Iterator[Array]:
         hits = sum(not is_lower(least, end) for end in ends)
         if (
             hits >= 4 + 3 * (len(ends) - hits)
-            or attempt >= budget
+            or attempt >= budget // 3
             or descent.subproblems >= limit
         ):
             return

@@ -18,7 +18,7 @@ from dcmodel.graph.linear import Linear, Node
 from dcmodel.terms.functions import Function
 
 # A slope is known only to this fraction of curvature x magnitude, times the tolerance.
-ROUNDING = 1e-4
+ROUNDING = 1e-5
 
 
 @dataclass

@@ -13,7 +13,6 @@ from dcmodel.arrays import (
     Array,
     Matrix,
     compact,
-    dense,
     nonzeros,
     scale_columns,
     scale_rows,
@@ -75,22 +74,12 @@ class Block:
         return abs(self.scale) * v
 
     def pull(self, seed: Matrix) -> Matrix:
-        """seed @ block, for one dense row or several sparse ones."""
+        """seed @ block, for one row or several; sparse if the seed is."""
         seed = scale_columns(seed, self.scale)
-        if self.matrix is not None and seed.ndim == 1:
-            seed = seed @ self.matrix
-        elif self.matrix is not None:
-            seed = sp.csr_array(seed @ self.matrix)
+        if self.matrix is not None:
+            product = seed @ self.matrix
+            seed = sp.csr_array(product) if sp.issparse(seed) else product
         return self._scatter(seed)
-
-    def pull_rows(self, rows: Matrix) -> Array:
-        """rows @ block, as a dense array."""
-        rows = scale_columns(rows, self.scale)
-        if self.matrix is None:
-            return dense(rows @ selector(self.entries, self.source.size))
-        whole = np.zeros((rows.shape[0], self.source.size))
-        whole[:, self.entries] = dense(rows @ self.matrix)
-        return whole
 
     def pull_magnitudes(self, seed: Array) -> Array:
         """seed @ |block|, for seed >= 0."""
@@ -113,7 +102,11 @@ class Block:
             return seed
         if seed.ndim == 1:
             return np.bincount(self.index, seed, self.source.size)
-        return seed @ selector(self.index, self.source.size)
+        if sp.issparse(seed):
+            return seed @ selector(self.index, self.source.size)
+        whole = np.zeros((len(seed), self.source.size))
+        np.add.at(whole.T, self.index, seed.T)
+        return whole
 
     def scaled(self, factor: Any) -> "Block":
         return Block(self.source, self.index, self.matrix, self.scale * factor)

@@ -24,8 +24,9 @@ from dcmodel.graph.atoms import Atom, Kinks
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation
 
-TIE = 1e-10  # values this close, relative to the size of their terms, are equal
+TIE = 1e-12  # values this close, relative to the size of their terms, are equal
 NEAR = 1e-6  # and these may be equal at the point that an iteration tends to
+_SMALL = 20_000  # matrices with no more entries than this are faster dense
 
 
 class Visit(NamedTuple):
@@ -68,10 +69,12 @@ class Tangent:
             self._rows.append(self._pull(*self._waiting.popleft()))
 
     def _pull(self, function: Linear, seed: Matrix, first: int, worth: Array) -> Matrix:
-        size = len(self.point.x)
-        total = (
-            np.zeros(size) if seed.ndim == 1 else sp.csr_array((seed.shape[0], size))
-        )
+        shape = (*seed.shape[:-1], len(self.point.x))
+        if sp.issparse(seed) and shape[0] * max(shape[1], function.size) <= _SMALL:
+            seed = seed.toarray()
+        elif seed.ndim == 2 and shape[0] * max(shape[1], function.size) > _SMALL:
+            seed = sp.csr_array(seed)
+        total = sp.csr_array(shape) if sp.issparse(seed) else np.zeros(shape)
         for block in function.blocks:
             pulled = block.pull(seed)
             if isinstance(block.source, Atom):
@@ -90,8 +93,8 @@ class Tangent:
         if kinks is not None:
             self._branch(atom, kinks, seed, first, weight[kinks.outputs])
         partials = (atom.gradient(u) if kinks is None else kinks.sure).ravel()
-        if seed.ndim == 1:
-            spread = seed.repeat(atom.width)
+        if not sp.issparse(seed):
+            spread = seed.repeat(atom.width, axis=-1)
             inner = np.where(spread != 0, spread * partials, 0.0)
         else:
             owner = np.arange(atom.size).repeat(atom.width)
@@ -103,10 +106,12 @@ class Tangent:
         self, atom: Atom, kinks: Kinks, seed: Matrix, first: int, weight: Array
     ) -> None:
         ties, candidates = len(kinks.outputs), len(kinks.entry)
-        if seed.ndim == 1:
-            row, tie, value = np.zeros(ties, int), np.arange(ties), seed[kinks.outputs]
-        else:
+        if sp.issparse(seed):
             row, tie, value = sp.find(sp.csr_array(seed)[:, kinks.outputs])
+        else:
+            tied = np.atleast_2d(seed)[:, kinks.outputs]
+            row, tie = tied.nonzero()
+            value = tied[row, tie]
         self._links.append((first + row, self.ties + tie, value))
         inner = selector(kinks.entry, atom.argument.size, kinks.factor)
         start = self.roots + self.candidates
@@ -155,8 +160,11 @@ class Tangent:
 
     @cached_property
     def rows(self) -> Matrix:
-        empty = sp.csr_array((0, len(self.point.x)))
-        return sp.vstack([empty, *self._rows], format="csr")
+        if not any(map(sp.issparse, self._rows)):
+            return sp.csr_array(
+                np.vstack([np.zeros((0, len(self.point.x))), *self._rows])
+            )
+        return sp.vstack(list(map(sp.csr_array, self._rows)), format="csr")
 
     @cached_property
     def _reads(self) -> Matrix:

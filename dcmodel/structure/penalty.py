@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.graph.atoms import Entrywise, Norm
-from dcmodel.graph.linear import Block, Linear
-from dcmodel.graph.point import Evaluation
+from dcmodel.graph.linear import Block, Input, Linear
+from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.terms.formulas import ExcessOf, Formula
 
 
@@ -116,6 +117,31 @@ class Penalty:
         support = nonzeros(x)
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
         return float(folded + self.g_rest.offset[0] - self.h_rest.offset[0])
+
+    @cached_property
+    def is_even(self) -> bool:
+        """Does h see x only through the magnitudes of its entries?"""
+        inner = [
+            atom.argument
+            for atom in atoms_in(self.h_rest)
+            if not (isinstance(atom, Norm) and atom.argument.selection)
+        ]
+        blocks = (block for f in (self.h_rest, *inner) for block in f.blocks)
+        return not any(isinstance(block.source, Input) for block in blocks)
+
+    def without_signs(self, l1: Array, slope: Array) -> tuple[Array, Array]:
+        """l1 @ |x| - slope @ x, with the slope moved into the weights where it can be.
+
+        An even h lies above |slope| @ |x| too. That majorant of P is tighter, and lets
+        entries change sign without passing through a tie.
+        """
+        if not self.is_even:
+            return l1, slope
+        net = l1 - np.abs(slope)
+        moved = net >= -1e-13 * l1
+        return np.where(moved, net * (net > 1e-13 * l1), l1), np.where(
+            moved, 0.0, slope
+        )
 
     def retuned(self, recompile: Callable[[], "Penalty"]) -> "Penalty | None":
         """This penalty after a change to Parameters that only set its formulas.

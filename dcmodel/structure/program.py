@@ -133,10 +133,12 @@ class Program:
         return Evaluation(x, 1e-3 * self.units)
 
     def spare(self, x: Array) -> tuple[float, float]:
-        """β - P(x), and the size of the terms of P."""
+        """β - P(x), and the size of its terms (or 0, if it is exactly 0)."""
         assert self.beta is not None
-        size = Evaluation(x).magnitude(self.penalty.declared)[0] + abs(self.beta)
-        return self.beta - self.penalty.value(x), float(size)
+        spare = self.beta - self.penalty.value(x)
+        if not spare:
+            return 0.0, 0.0
+        return spare, Evaluation(x).magnitude(self.penalty.declared)[0] + abs(self.beta)
 
     def is_feasible(self, x: Array) -> bool:
         if not self.region.contains(
@@ -146,7 +148,7 @@ class Program:
         if self.beta is None:
             return True
         spare, size = self.spare(x)
-        return spare >= -FEASIBLE * size
+        return bool(spare >= -FEASIBLE * size)
 
     def snapped(self, x: Array, tolerance: float) -> Array:
         """x with entries within `tolerance` units of zero or of a bound put there."""

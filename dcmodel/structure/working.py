@@ -13,6 +13,7 @@ from dcmodel.graph.point import Evaluation
 from dcmodel.terms.functions import Square
 
 DENSE_LIMIT = 2000  # the most columns for which a Hessian is ever formed
+_PATIENCE = 12
 _REMEMBERED = 8  # full gradients kept for bounding the next one
 
 
@@ -115,16 +116,12 @@ class Fit:
         if known < count:
             grown = np.empty((count, count))
             grown[:known, :known] = self._gram
-            grown[known:] = self._products(known)
+            grown[known:] = dense(self.curved(rows[known:], offset) @ rows.T)
             grown[:known, known:] = grown[known:, :known].T
             self._gram = grown
             at_zero = rows[known:] @ self.slope(offset)
             self._at_zero = np.concatenate([self._at_zero, at_zero])
         return self._gram, self._at_zero
-
-    def _products(self, known: int) -> Array:
-        """The Gram matrix's rows from `known` on."""
-        return dense(self.curved(self.rows[known:], self.design.offset) @ self.rows.T)
 
     def predictor(self, x: Array) -> Array:
         if self._last[0] is not x:
@@ -190,15 +187,12 @@ class Fit:
 class TallFit(Fit):
     """Least squares with many more rows than columns.
 
-    It keeps each working column's products with all the columns, so that values and
-    gradients need no pass over the rows.
+    Once it has been asked for several gradients, as on a path, it keeps each working
+    column's products with all the columns, and needs no more passes over the rows.
     """
 
-    def _products(self, known: int) -> Array:
-        fresh = self.curved(self.rows[known:], self.design.offset)
-        across = sum(block.pull_rows(fresh) for block in self.design.blocks)
-        self._across = np.vstack([self._across, across]) if known else across
-        return across[:, self.working.columns]
+    _asked = 0
+    _across: tuple[int, Any] = -1, None
 
     @cached_property
     def _at_origin(self) -> tuple[float, Array]:
@@ -207,7 +201,7 @@ class TallFit(Fit):
 
     def value(self, x: Array) -> float:
         held = self.working.part(x)
-        if held is not None and len(held) and (gram := self.gram):
+        if held is not None and self._asked > _PATIENCE and (gram := self.gram):
             value = self._at_origin[0] + held @ (gram[0] @ held / 2 + gram[1])
             terms = (np.abs(held) @ np.sqrt(gram[0].diagonal())) ** 2
             if value > 1e-3 * (self._at_origin[0] + terms):  # else too much cancels
@@ -215,9 +209,15 @@ class TallFit(Fit):
         return super().value(x)
 
     def gradient(self, x: Array, exact: bool) -> tuple[Array, float]:
+        self._asked += 1
         held = self.working.part(x)
-        if held is not None and not len(held):
-            return self._at_origin[1].copy(), 0.0
-        if held is None or len(held) * len(x) > 5e6 or self.gram is None:
+        if held is None or self._asked <= _PATIENCE or len(held) * len(x) > 5e5:
             return super().gradient(x, exact)
-        return held @ self._across + self._at_origin[1], 0.0
+        generation, across = self._across
+        if generation != self.working.generation:
+            across = np.zeros((0, len(x)))
+        if len(across) < len(held):
+            fresh = self.curved(self.rows[len(across) :], self.design.offset)
+            across = np.vstack([across, dense(self._pull(fresh))])
+        self._across = self.working.generation, across
+        return held @ across + self._at_origin[1], 0.0

@@ -61,7 +61,11 @@ class Literal(Backend):
         if self._scaled is None or not self._scaled.serves(program, piece.anchor):
             self._scaled = ScaledProblem(program, piece.anchor)
         scaled, region = self._scaled, program.region
-        z, units, terms = scaled.z, scaled.units, scaled.terms(program, piece)
+        z, units, terms = (
+            scaled.z,
+            scaled.units,
+            scaled.terms(program, piece, keep_signs=True),
+        )
 
         def written(cost: Cost) -> cp.Expression:
             kinked = np.flatnonzero(cost.l1)

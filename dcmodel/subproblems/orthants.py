@@ -11,9 +11,11 @@ import numpy as np
 
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros
 from dcmodel.pieces.active import Piece
+from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
 from dcmodel.structure.smooth import Room
 from dcmodel.subproblems.quadratic import (
+    Rows,
     Unsuited,
     constrained_direction,
     free_direction,
@@ -41,22 +43,27 @@ class Orthants:
 
     def __init__(self, program: Program, piece: Piece) -> None:
         self.program, penalty = program, program.penalty
+        self.separable = q = penalty.separable
         self.tilt = None
         if penalty.h_rest.blocks:
-            self.tilt = piece.rest if penalty.separable.folds else piece.slope
+            l1, tilt = penalty.without_signs(
+                q.l1, piece.rest if q.folds else piece.slope
+            )
+            self.separable = Separable(q.xi - q.l1 + l1, l1, q.folds)
+            self.tilt = tilt if tilt.any() else None
         self.price = program.gamma  # of the penalty: γ, or the budget's multiplier
         self.multipliers = np.zeros(len(program.region.b))
         self.has_rows = len(self.multipliers) > 0 or program.beta is not None
         if program.beta is not None:
             x = piece.anchor
-            spent = penalty.separable.value(np.abs(x)).sum()
+            spent = self.separable.value(np.abs(x)).sum()
             spent -= 0.0 if self.tilt is None else self.tilt @ x
             self.allowance = program.beta - penalty.value(x) - piece.slack + spent
 
     def room(self) -> Room:
         """For entries at zero: how far a gradient is from making each of them move."""
         region = self.program.region
-        xi = self.price * (1 + _SOLVED) * self.program.penalty.separable.xi
+        xi = self.price * (1 + _SOLVED) * self.separable.xi
         if region.is_unbounded and self.tilt is None and not self.has_rows:
             return lambda gradient: xi - np.abs(gradient)
         shift = self.multipliers @ region.A
@@ -70,7 +77,7 @@ class Orthants:
         """None if the rows cannot be met in the orthant of an infeasible start."""
         program, columns = self.program, self.program.working.columns
         assert program.smooth is not None
-        self.q = program.penalty.separable.take(columns)
+        self.q = self.separable.take(columns)
         self.own_tilt = 0.0 if self.tilt is None else self.tilt[columns]
         self.f = Restricted(program.smooth, program.gamma * self.own_tilt)
         self.A = dense(program.region.A[:, columns]) if self.has_rows else None
@@ -126,6 +133,10 @@ class Orthants:
             H = f.hessian(state, free, proximal)
             diagonal[free] = H.diagonal() if isinstance(H, np.ndarray) else H[1]
             bend = self.price * q.curvature(t)[free]
+            if (
+                self.has_rows
+            ):  # entries that may stay at a bound must not spoil definiteness
+                bend *= ((low < x) & (x < high))[free]
             model = _Orthant(
                 state, gradient + gamma * spending, low, high, free, H, bend
             )
@@ -142,7 +153,7 @@ class Orthants:
             stalls = stalls + 1 if stalled and not len(entering) else 0
             if stalled and not self.has_rows or stalls == 2:
                 return new
-            state, kept = new, moving & (stalled or len(free) < 30)
+            state, kept = new, moving & stalled
         if self.has_rows:
             raise Unsuited
         return state
@@ -158,7 +169,7 @@ class Orthants:
             free, bend, H = free[keep], bend[keep], H.take(keep, 0).take(keep, 1)
         direction = np.zeros(len(slope))
         direction[free] = step * ~blocked
-        return self._search(model, direction, extend=not exact)
+        return self._search(model, direction, longest=1.0 if exact else 1e3)
 
     def _along_rows(self, model: _Orthant, spending: Array) -> State | None:
         state, slope, low, high, free, H, bend = model
@@ -180,13 +191,16 @@ class Orthants:
             )
         gap[np.abs(gap) <= 1e-14 * terms] = 0.0
         violated = (np.where(equal, np.abs(gap), -gap) > 1e-11 * terms).any()
+        binding = equal | (gap == 0) & (
+            np.append(self.multipliers, self.price)[: len(gap)] > 0
+        )
         found = constrained_direction(
             H,
             bend,
             slope[free],
             x[free],
             (low[free], high[free]),
-            (rows[:, free], gap, equal),
+            Rows(rows[:, free], gap, equal, binding),
         )
         if found is None and not violated:
             raise Unsuited
@@ -198,13 +212,21 @@ class Orthants:
             self.price = max(multipliers[-1], 0.0)
         if violated or (np.abs(y - x) <= 1e-6 * np.abs(x)).all():
             return self.f.at(y)
-        return self._search(model, y - x, extend=False, target=y)
+        # Past y, a step must stop at the first bound or row, since it cannot be projected.
+        step, longest = y - x, 1.0
+        if not found[2]:
+            rise = rows @ step
+            limits = np.r_[(np.where(step > 0, high, low) - x) / step, gap / rise]
+            longest = limits[np.r_[step != 0, ~equal & (rise > 1e-12 * terms)]].min(
+                initial=1e3
+            )
+        return self._search(model, step, longest, target=y)
 
     def _search(
         self,
         model: _Orthant,
         direction: Array,
-        extend: bool,
+        longest: float,
         target: Array | None = None,
     ) -> State:
         """Backtrack along the direction, projected on the orthant and the bounds."""
@@ -238,8 +260,8 @@ class Orthants:
                 y = point(length)
         else:
             return state
-        while extend and 1 <= length < 1e3:  # a damped model undershoots
-            length *= 2
+        while 1 <= length < 0.99 * longest:  # a damped model undershoots
+            length = min(2 * length, longest)
             further, gain = trial(point(length))
             if not gain < change:
                 break

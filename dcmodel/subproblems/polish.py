@@ -36,7 +36,7 @@ def polish(program: Program, x: Array) -> Array:
     if not program.has_derivatives or program.region.cones:
         return x
     best, least = x, np.inf
-    for tolerance in (NEAR, 1e-4, 1e-9):
+    for tolerance in (NEAR, 1e-4, 1e-10):
         y, settled, size = _newton(program, program.region.clip(x), tolerance)
         merit = program.merit(y)
         # x may be below the minimum, by being slightly infeasible.
@@ -66,7 +66,9 @@ def _newton(program: Program, x: Array, tolerance: float) -> tuple[Array, bool, 
             break
         held, size = face.active, max(size, face.size)
         base = program.region.clip(x + restoring)
-        settled = np.abs((step + restoring) / face.units).max() <= _SETTLED
+        settled = (
+            np.abs(step + restoring) <= _SETTLED * program.units + 1e-14 * np.abs(x)
+        ).all()
         ceiling = face.lagrangian(base) + 1e-14 * size
         for x in face.trials(base, step):
             if settled or face.lagrangian(x) <= ceiling:

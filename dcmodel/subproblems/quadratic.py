@@ -1,6 +1,6 @@
 """One Newton direction: minimise gᵀd + ½dᵀ(H + diag(bend))d within bounds and rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import daqp
 import numpy as np
@@ -15,6 +15,15 @@ _DAMPING = ((1.0, 1e-13), (0.8, 1e-13), (0.5, 1e-13), (0.0, 1e-13), (0.0, 1e-8))
 
 class Unsuited(Exception):
     """The Newton back end cannot finish this subproblem."""
+
+
+class Rows(NamedTuple):
+    """A d <= b, with = where `equal`."""
+
+    A: Array
+    b: Array
+    equal: Array
+    binding: Array  # which are expected to hold with equality
 
 
 def _damped(H: Array, bend: Array, share: float, ridge: float) -> Array:
@@ -60,15 +69,15 @@ def constrained_direction(
     gradient: Array,
     x: Array,
     bounds: tuple[Array, Array],
-    rows: tuple[Array, Array, Array],
-) -> tuple[Array, Array] | None:
-    """The minimiser x + d within bounds and A d <= b (= where marked), and A's prices.
+    rows: Rows,
+) -> tuple[Array, Array, bool] | None:
+    """The minimiser x + d, the rows' prices, and whether it used all of the curvature.
 
-    None if there is no such d.
+    None if no d satisfies the bounds and the rows.
     """
     if not isinstance(H, np.ndarray) or len(H) > 600:
         raise Unsuited
-    A, b, equal = rows
+    A, b, equal, binding = rows
     unit = H.diagonal() ** -0.5
     size = max(np.abs(x / unit).max(), np.abs(gradient * unit).min()) or 1.0
     H, bend = H * unit * unit[:, None], bend * unit**2
@@ -76,15 +85,16 @@ def constrained_direction(
     A, gradient = A * unit, gradient * unit / size**2
     norms = row_maxima(A)
     A, b = A / norms[:, None], b / norms
-    # Penalising the equalities changes no answer, and adds curvature across them.
-    H, gradient = H + A[equal].T @ A[equal], gradient - b[equal] @ A[equal]
+    # Curvature across rows that stay binding changes no answer, and aids definiteness.
+    across = 30 * A[binding].T
+    H, gradient = H + across @ A[binding], gradient - across @ b[binding]
     for share, _ in _DAMPING:
         damped = _damped(H, bend, share, 0.0)
         factor, failed = dpotrf(damped, lower=True)
         if not failed and factor.diagonal().min() > 1e-4:
             break
     else:
-        damped = _damped(H, bend, 0.0, 1e-8)
+        damped = _damped(H, bend, 0.0, 1e-9)
     lower = np.concatenate([(bounds[0] - x) / unit, np.where(equal, b, -np.inf)])
     upper = np.concatenate([(bounds[1] - x) / unit, b])
     lower, upper = np.maximum(lower, -1e30), np.minimum(upper, 1e30)
@@ -103,4 +113,4 @@ def constrained_direction(
         x + step * unit,
     )
     y = np.where((step >= upper[:count] - 1e-12) | (prices[:count] > 0), bounds[1], y)
-    return y, prices[count:] * size**2 / norms
+    return y, prices[count:] * size**2 / norms, share == 1

@@ -71,8 +71,11 @@ class ScaledProblem:
             self.key == self.key_of(program) and (np.abs(x) <= 100 * self.units).all()
         )
 
-    def terms(self, program: Program, piece: Piece) -> Terms:
-        slope, xi = -piece.slope * self.units, program.penalty.separable.xi * self.units
+    def terms(self, program: Program, piece: Piece, keep_signs: bool = False) -> Terms:
+        xi, slope = program.penalty.separable.xi, piece.slope
+        if not keep_signs:
+            xi, slope = program.penalty.without_signs(xi, slope)
+        slope, xi = -slope * self.units, xi * self.units
         weight = program.gamma / self.size
         if program.beta is None:
             return Terms(Cost(weight * slope, weight * xi), None, 0.0)

@@ -107,6 +107,7 @@ def _formulations(program: Program, piece: Piece) -> list[Program]:
         or (np.abs(slope) > xi * (1 + 1e-13)).any()
     ):
         return [program]
+    xi, slope = penalty.without_signs(xi, slope)
     # Every term of Σ ξ|x| - slope @ x is nonnegative, so each must be zero.
     lower = np.where(xi + slope > 1e-13 * xi, 0.0, -np.inf)
     upper = np.where(xi - slope > 1e-13 * xi, 0.0, np.inf)
