@@ -66,16 +66,25 @@ class CrossValidated(Linear):
         self.cv_scores_, self.cv_certified_ = map(
             np.transpose, zip(*folds, strict=True)
         )
-        self.best_index_ = best = choose(self.cv_scores_, self.rule)
-        value = grid[best].item()
-        self.lam_, self.k_ = (None, value) if self._counts else (value, None)
         self.coef_path_ = np.array([self._stack([f.coef for f in at]) for at in path])
         self.intercept_path_ = np.array(
             [self._stack([f.intercept for f in at]) for at in path]
         )
+        self.best_index_ = best = self._choose()
+        value = grid[best].item()
+        self.lam_ = None if self._counts else value
+        self.k_ = value if self._counts else None
         self._finish(path[best], samples)
         self._warn_if_uncertified(path[best])
         return self
+
+    def _choose(self) -> int:
+        # Folds separate sooner than the whole data. Their scores then say nothing of
+        # an empty model, which would otherwise win the tie as the sparsest.
+        empty = ~self.coef_path_.reshape(len(self.grid_), -1).any(axis=1)
+        unfair = empty & ~self.cv_certified_.all(axis=1)
+        rows = np.flatnonzero(~unfair | unfair.all())
+        return int(rows[choose(self.cv_scores_[rows], self.rule)])
 
     def _splits(self, samples: Samples, groups: Any) -> list[Any]:
         X, y, weights = samples

@@ -1,6 +1,7 @@
 """The work of one job in cross-validation. It shares nothing with the others."""
 
 from copy import copy
+from numbers import Integral
 from typing import Any
 
 import cvxpy as cp
@@ -22,7 +23,12 @@ def fit_path(
     estimator: Any, samples: Samples, grid: Array, options: dict[str, Any]
 ) -> Fits:
     level = cp.Parameter(nonneg=True, name="k" if estimator._counts else "lam")
-    paths = [p.path(grid, **options) for p in problems(estimator, samples, level)]
+    # Our own grid of lam begins at the empty model, and a search could leave it.
+    from_zero = not estimator._counts and isinstance(estimator.lams, Integral)
+    paths = [
+        problem.path(grid, from_zero, **options)
+        for problem in problems(estimator, samples, level)
+    ]
     return list(zip(*paths, strict=True))
 
 

@@ -1,4 +1,4 @@
-"""The values to cross-validate, from sparse fits to dense ones, and the choice of one."""
+"""The values to cross-validate, from sparse fits to dense, and the choice of one."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -37,7 +37,7 @@ def k_grid(estimator: Any, samples: Samples) -> Any:
         ks = max(1, min(_MOST_K, samples.distinct() // 2))
     if isinstance(ks, Integral):
         check_scalar(ks, "ks", Integral, min_val=1)
-        return np.arange(1, min(ks, samples.X.shape[1]) + 1)
+        return np.arange(1, min(int(ks), samples.X.shape[1]) + 1)
     grid = _ascending(ks, "ks")
     if (grid % 1).any():
         raise ModelError(f"ks must hold whole numbers, not {ks!r}.")

@@ -1,5 +1,6 @@
 """The `Model` behind an estimator, for one target on one set of samples."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -41,6 +42,7 @@ class Problem:
         shifted, shift, spread = columns
         self.samples, self.shift, self.level = samples, shift, level
         self.separable = is_classifier(estimator)
+        self.flat = estimator.penalty == "l1_minus_l2"
         self.w = w = cp.Variable(len(spread), name="coef")
         self.b = cp.Variable(name="intercept") if estimator.fit_intercept else None
         prediction = samples.X @ w if self.b is None else shifted @ w + self.b
@@ -68,12 +70,14 @@ class Problem:
     def solve(self, **options: Any) -> Fit:
         return self._fit(self._run(self.model.solve, **options))
 
-    def path(self, grid: Array, **options: Any) -> list[Fit]:
+    def path(self, grid: Array, from_zero: bool, **options: Any) -> list[Fit]:
         """A fit at each value. Once the classes are separated, the last is repeated."""
         stride, fits = _STRIDE if self.separable else len(grid), list[Fit]()
+        zero = {v: np.zeros(v.shape) for v in self.model.variables}
+        origin = zero if from_zero else None
         while (done := len(fits)) < len(grid):
             # Resuming at the last value makes the stretches one warm-started path.
-            first, start = (done - 1, fits[-1].result) if fits else (0, None)
+            first, start = (done - 1, fits[-1].result) if fits else (0, origin)
             values = grid[first : done + stride]
             path = self._run(
                 self.model.path, self.level, values, start=start, **options
@@ -88,12 +92,12 @@ class Problem:
 
     def lam_max(self) -> float:
         """The least lam that leaves no coefficient, or else the free lasso's."""
-        try:
-            return self.model.lam_max(self.level)
-        except dc.ModelError:
-            # No lam does so under sum(w) == 1, or for a penalty flat along the axes.
-            penalty = PENALTIES["l1"](self.standardised, self.level)
-            return dc.Model(self.model.loss, penalty, self.pinned).lam_max(self.level)
+        # No lam does so under sum(w) == 1, or for a penalty flat along the axes.
+        if not self.flat:
+            with suppress(dc.ModelError):
+                return self.model.lam_max(self.level)
+        penalty = PENALTIES["l1"](self.standardised, self.level)
+        return dc.Model(self.model.loss, penalty, self.pinned).lam_max(self.level)
 
     def _run(self, method: Any, *arguments: Any, **options: Any) -> Any:
         try:
@@ -108,7 +112,7 @@ class Problem:
 
     def _fit(self, result: dc.Result) -> Fit:
         if result.status == dc.Status.INTERRUPTED:
-            # Otherwise Ctrl-C would spoil one fit of a search, and the rest would go on.
+            # Otherwise Ctrl-C would spoil one fit of a search, and not stop it.
             raise KeyboardInterrupt
         coef = result[self.w]
         intercept = 0.0 if self.b is None else result[self.b] - self.shift @ coef
