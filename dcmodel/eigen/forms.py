@@ -203,6 +203,11 @@ class Counted(Form):
     def worth(self, values: Array, sizes: Array) -> Array:
         return np.where(sizes <= self.k, values, -np.inf)
 
+    def cost(self, program: Program) -> float:
+        """A full C is factored only on the support."""
+        full = 0 if self.C.is_diagonal else self.k * (self.pencil.size + self.k**2 / 10)
+        return 4 + (self.pencil.F.size + full) / 8000
+
     def neighbours(self, program: Program, x: Array) -> Iterator[Array]:
         return better_swaps(self.pencil, x, self.k)
 

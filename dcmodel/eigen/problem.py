@@ -1,6 +1,7 @@
 """Declaring the model, and running the shared search and loop on it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -41,7 +42,9 @@ class Problem:
             raise ModelError(
                 "constraints must be a function of v, such as lambda v: [v >= 0]."
             )
-        self.pencil, self.settings, self.starts = pencil, settings, Starts(pencil)
+        self.pencil, self.starts = pencil, Starts(pencil)
+        # The restarts are drawn here, so the driver must not add its own.
+        self.restarts, self.settings = settings.restarts, replace(settings, restarts=0)
         self.v = v = cp.Variable(pencil.size, name="v")
         self.value = cp.sum_squares(pencil.F @ v)
         self.ellipsoid = pencil.C.expression(v) <= 1
@@ -114,7 +117,7 @@ class Problem:
             wanted(chain(self.starts.informed(form), islice(random, 100)))
             if share
             else (),
-            islice(random, self.settings.restarts),
+            islice(random, self.restarts),
         )
         for anchor in chain(
             [] if start is None else [start], self._sided(form, anchors)
@@ -124,7 +127,7 @@ class Problem:
             merit = program.merit(x)
             is_new = all(is_lower(merit, end) or is_lower(end, merit) for end in ends)
             if share and is_new:
-                *_, x = x, *improvements(descent, x, limit)
+                *_, x = x, *improvements(descent, x, limit + 10 * self.restarts)
             ends.append(program.merit(x))
             best = x if is_lower(ends[-1], program.merit(best)) else best
         return best

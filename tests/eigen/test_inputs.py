@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import dcmodel as dc
+from dcmodel.subproblems.conic import Conic
 
 F = np.array([[2, -1, 0, 1], [1, 3, 1, 0], [0, 1, -2, 1]])
 Q, DIAGONAL = F.T @ F, [1, 2, 3, 1]
@@ -106,7 +107,8 @@ def test_the_sign_does_not_depend_on_the_start(level):
     assert_allclose(dc.sparse_eigen(Q, **level, start=-7 * v).vector, v, atol=1e-9)
 
 
-def test_restarts_leave_a_poor_start_and_repeat():
+def test_restarts_leave_a_poor_start_and_repeat(monkeypatch):
+    monkeypatch.delattr(Conic, "step")  # they too use the closed form
     options = {"Q": np.diag([1.0, 2, 3]), "k": 1, "start": [1, 0, 0]}
     assert dc.sparse_eigen(**options).value == pytest.approx(1)
     first, second = (dc.sparse_eigen(**options, restarts=10) for _ in range(2))
