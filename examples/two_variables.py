@@ -14,8 +14,10 @@ import dcmodel as dc
 from dcmodel import plot
 
 w = cp.Variable(2, name="w")
-loss = cp.sum_squares(w - np.array([1.2, 2.0])) / 2
-model = dc.Model(loss, dc.k_sparsity(w, 1), [w >= 0, w[0] + 2 * w[1] <= 4.6], gamma=0.8)
+loss = cp.sum_squares(w - np.array([1.25, 2.0])) / 2
+model = dc.Model(
+    loss, dc.k_sparsity(w, 1), [w >= 0, w[0] + 2 * w[1] <= 4.8], gamma=0.75
+)
 
 start = [3.0, 0.3]
 with warnings.catch_warnings(action="ignore", category=dc.ConvergenceWarning):
