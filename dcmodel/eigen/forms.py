@@ -138,8 +138,8 @@ class Bounded(Form):
         return maximise_in_ball(self.pencil.times(v), self.C, self.level, self.signs, v)
 
     def worth(self, values: Array, sizes: Array) -> Array:
-        # Thresholding leaves about twice the nonzeros of a flat vector of that norm.
-        room = 2 * np.square(self.level) * self.C.diagonal.mean()
+        # A flat vector with more nonzeros than this must shrink to fit in the ball.
+        room = np.square(self.level) * self.C.diagonal.mean()
         return values * np.minimum(1.0, room / sizes)
 
     def single_gains(self) -> Array:
