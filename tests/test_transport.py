@@ -58,19 +58,19 @@ def test_everything_survives_in_a_new_process():
 
 
 def test_new_cvxpy_objects_do_not_take_the_ids_of_unpickled_ones():
+    def least(model):
+        return model.subproblem(next(iter(model.active_pieces(np.zeros(8))))).solve()
+
+    ID_COUNTER.count += 100
     model, w, _ = declare()
-    point = np.zeros(8)
-    expected = model.subproblem(next(iter(model.active_pieces(point)))).solve()
-    sent, count = pickle.dumps(model), ID_COUNTER.count
+    expected, sent, count = least(model), pickle.dumps(model), ID_COUNTER.count
     try:
-        # A new process counts from 1, and so in time reaches the id of w.
-        ID_COUNTER.count = w.id
-        twin = pickle.loads(sent)
-        assert cp.Variable(8).id > w.id
-        value = twin.subproblem(next(iter(twin.active_pieces(point)))).solve()
+        # A new process counts from 1, so any of its next objects may reach w's id.
+        for ID_COUNTER.count in range(w.id - 60, w.id):
+            assert least(pickle.loads(sent)) == pytest.approx(expected)
+            assert cp.Variable().id > w.id
     finally:
         ID_COUNTER.count = max(count, ID_COUNTER.count)
-    assert value == pytest.approx(expected)
 
 
 def answers(n_jobs):

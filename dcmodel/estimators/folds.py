@@ -61,7 +61,8 @@ def _by_loss(estimator: Any, path: Fits, test: Samples) -> Array:
         if is_classifier(estimator) and estimator._is_logistic():
             # A separating fit has no scale, and one error of its would decide all.
             predictions = predictions.clip(-_SURE, _SURE)
-        for prediction.value in predictions.T:
+        for column in predictions.T:
+            prediction.save_value(column)  # Setting .value validates it, slowly.
             losses.append(np.asarray(loss.value).item())
     return -np.reshape(losses, (-1, len(path))).mean(axis=0)
 
