@@ -67,7 +67,7 @@ def test_l1_with_a_ridge_is_the_elastic_net(intercept):
 
 
 def test_poisson_predicts_counts():
-    theirs = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-10)
+    theirs = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-8)
     ours = DCRegressor(lam=0, loss="poisson").fit(X, counts)
     assert ours.predict(X) == pytest.approx(theirs.fit(X, counts).predict(X), rel=1e-6)
 
