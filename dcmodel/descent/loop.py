@@ -19,6 +19,7 @@ from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.pieces.tangent import NEAR
 from dcmodel.results import Certificate, Status, Verdict
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.polish import polish
 from dcmodel.subproblems.solver import Solver
 
 _ALL_PIECES = 8  # with more ε-active pieces than this, draw some at random
@@ -72,6 +73,10 @@ class Descent:
                 status = Status.DIVERGING if y is None else status
             elif self._has_run_away(x):
                 status, y = Status.DIVERGING, None
+            elif y is None or not self._is_progress(program.merit(x), program.merit(y)):
+                # What is left may be rounding error in the ties, which no step removes.
+                if small_steps % 5 == 0 and (sharper := polish(program, x)) is not x:
+                    y, move = sharper, "step"
             if y is None or self.plain or small_steps == 10:
                 yield Ending(status, certificate)
                 return
@@ -103,7 +108,10 @@ class Descent:
                 ):
                     step, progress = wider, True
             # The safeguard. A step that only sharpens x may cost a rounding error.
-            if step is None or program.merit(step.x) > merit + allowance * abs(merit):
+            if step is None:
+                return
+            rise = program.merit(step.x) - merit - allowance * abs(merit)
+            if rise > 0 and rise > program.rounding(x):
                 return
             if progress or not np.array_equal(step.x, x):
                 yield step

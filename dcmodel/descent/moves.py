@@ -12,7 +12,6 @@ from scipy.linalg.lapack import dpotrf
 
 from dcmodel.arrays import Array, dense, largest_entries, scale_rows
 from dcmodel.certify.rates import Rates
-from dcmodel.graph.atoms import Norm
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.restricted import Restricted
@@ -165,19 +164,11 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
     return H
 
 
-def groups(program: Program) -> list[Array]:
-    """The sets of entries whose 2-norms g adds up."""
-    found = []
-    for block in program.penalty.g_rest.blocks:
-        atom = block.source
-        if isinstance(atom, Norm) and atom.argument.selection:
-            found += list(atom.argument.selection[0].reshape(atom.size, -1))
-    return found
-
-
 def _group_moves(program: Program, x: Array, gradient: Array) -> Iterator[Array]:
     """Bring in the zero groups that pull hardest; send out the smallest others."""
-    members, units = groups(program), program.units
+    if not program.penalty.g_rest.blocks:
+        return
+    members, units = program.penalty.groups.members(), program.units
     if not members:
         return
     sizes = np.array([np.linalg.norm(x[group] / units[group]) for group in members])

@@ -11,7 +11,7 @@ import numpy as np
 
 from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
-from dcmodel.descent.moves import groups, neighbours
+from dcmodel.descent.moves import neighbours
 from dcmodel.errors import InfeasibleError
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.structure.program import Program
@@ -74,7 +74,7 @@ def search(descent: Descent, x: Array, met: list[float]) -> Iterator[Array]:
     if not program.penalty.h.blocks or not (program.gamma or program.beta is not None):
         return
     # Even the largest problem gets about as much again as its first descent took.
-    limit = descent.subproblems + max(budget, min(descent.subproblems, 2) + 2)
+    limit = descent.subproblems + max(budget, min(descent.subproblems, 3) + 1)
     doubtful = 2 if budget > 50 and program.penalty.separable.folds else 0
     best, least, ends = x, program.merit(x), []
     outcomes: list[tuple[float, float]] = []  # each merit met, and where it led
@@ -143,7 +143,7 @@ def _continued(descent: Descent, x: Array, gammas: list[float]) -> Array | None:
 def kicked(program: Program, x: Array, rng: np.random.Generator) -> Array:
     """A random anchor: x with some of its support exchanged, or else shaken."""
     units, entries = program.units, np.flatnonzero(program.penalty.separable.xi)
-    members = groups(program) or entries[:, None]
+    members = program.penalty.groups.members() or entries[:, None]
     size = np.abs(x / units)[entries if len(entries) else slice(None)].max()
     if not len(members) or (program.penalty.g_rest.blocks and rng.random() < 0.3):
         return x + rng.choice([0.1, 0.5, 1.5]) * units * rng.standard_normal(len(x))

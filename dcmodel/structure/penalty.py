@@ -82,6 +82,23 @@ class Separable:
         return bool((jump > 1e-9 * (q.xi - q.l1)).any())
 
 
+class Groups(NamedTuple):
+    """Σ over labels of ‖weight * x‖₂ on the entries with that label; -1 is no group."""
+
+    label: Array
+    weight: Array
+
+    def norms(self, v: Array) -> Array:
+        """For each entry, the 2-norm of v over its group; NaN for one in no group."""
+        squares = np.bincount(self.label + 1, v**2)
+        squares[0] = np.nan
+        return np.sqrt(squares)[self.label + 1]
+
+    def members(self) -> list[Array]:
+        order = np.argsort(self.label, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.label + 1))[:-1])[1:]
+
+
 class Penalty:
     """P = g - h = separable + g_rest - h_rest."""
 
@@ -117,6 +134,28 @@ class Penalty:
         support = nonzeros(x)
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
         return float(folded + self.g_rest.offset[0] - self.h_rest.offset[0])
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The 2-norms in g that act on entries of x, less any that overlap."""
+        label, weight = (
+            np.full(len(self.separable.xi), -1),
+            np.zeros(len(self.separable.xi)),
+        )
+        count = 0
+        for block in self.g_rest.blocks:
+            atom = block.source
+            if isinstance(atom, Norm) and atom.argument.selection:
+                index, scale = atom.argument.selection
+                own = weights(block).repeat(atom.width) * np.abs(scale)
+                if (
+                    own.all()
+                    and (label[index] < 0).all()
+                    and np.bincount(index).max() == 1
+                ):
+                    label[index] = count + np.arange(atom.size).repeat(atom.width)
+                    weight[index], count = own, count + atom.size
+        return Groups(label, weight)
 
     @cached_property
     def is_even(self) -> bool:

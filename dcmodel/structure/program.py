@@ -126,6 +126,13 @@ class Program:
         total = float(loss + self.gamma * self.penalty.value(x) if self.gamma else loss)
         return np.inf if np.isnan(total) else total
 
+    def rounding(self, x: Array) -> float:
+        """How far `merit` may be off through rounding."""
+        terms = Linear(self.loss.blocks, np.zeros(1)) + self.penalty.declared.scaled(
+            self.gamma
+        )
+        return 1e-15 * float(Evaluation(x).magnitude(terms)[0])
+
     def objective(self, x: Array) -> float:
         return self.merit(x) + float(self.loss.offset[0])
 

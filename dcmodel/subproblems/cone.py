@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, largest_entries, selector
+from dcmodel.structure.penalty import Groups
 
 _PRICE = 1e-9  # a column outside the working set enters if it gains more than this
 _ALL_AT_ONCE = 60
@@ -46,13 +47,17 @@ class ConeProgram:
     upper: Array
     budget: Cost | None = None
     room: float = 0.0
+    # Norms that the cones add to the cost, so that a group at rest is priced whole.
+    groups: Groups | None = None
 
     def solve(self, working: Array, time_left: Callable[[], float]) -> Solution:
         """Start from the columns marked; the others rest at their value nearest 0."""
         rest = np.clip(0.0, self.lower, self.upper)
         movable = self.lower < self.upper
         working = movable & (working | ((~working).sum() <= _ALL_AT_ONCE))
+        rounds = 0
         while True:
+            rounds += 1
             solution = self._restricted(np.flatnonzero(working), rest, time_left())
             outside = movable & ~working
             if not outside.any() or solution.status == "unbounded":
@@ -61,12 +66,23 @@ class ConeProgram:
             up = np.where(rest < self.upper, -linear - np.where(rest < 0, -l1, l1), 0)
             down = np.where(rest > self.lower, linear - np.where(rest > 0, -l1, l1), 0)
             gain = np.where(outside, np.maximum(up, down) - _PRICE, 0.0)
+            if self.groups is not None:
+                excess = self.groups.norms(np.maximum(gain, 0) / self.groups.weight) - 1
+                whole = (self.groups.norms(1.0 * working) == 0) & outside
+                gain = np.where(whole, excess * np.nanmax(self.groups.weight), gain)
+                l1 = l1 + self.groups.weight
+            if (
+                rounds > 2 and gain.max() > 0
+            ):  # chained rows would admit a few at a time
+                gain = np.where(outside, gain - gain.min() + _PRICE, 0.0)
             entering = largest_entries(gain, max(20, int((working & (l1 > 0)).sum())))
             if solution.status == "failed" or not np.isfinite(gain).all():
                 working = movable
             elif len(entering):
                 working = working.copy()
                 working[entering] = True
+                if self.groups is not None:
+                    working |= movable & (self.groups.norms(1.0 * working) > 0)
             else:
                 return solution
 

@@ -9,6 +9,7 @@ from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver
 
 from dcmodel.arrays import Array, largest_entries
 from dcmodel.pieces.active import Piece
+from dcmodel.structure.penalty import Groups
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.cone import ConeProgram, Cost
@@ -90,7 +91,7 @@ class Compiled(ScaledProblem):
         )  # the loss's and W's, at the last solution
 
     def _wide(self, values: Array | float, elsewhere: float = 0.0) -> Array:
-        wide = np.full(len(self.c), elsewhere)
+        wide = np.full(len(self.c), elsewhere, dtype=float)
         wide[self.own] = values
         return wide
 
@@ -121,6 +122,11 @@ class Compiled(ScaledProblem):
         )
         promise = np.abs(self._prices + linear) / np.where(l1 > 0, l1, 1.0)
         resting[largest_entries(resting * promise, 10)] = False
+        groups = program.penalty.groups
+        if program.gamma and groups.weight.any():
+            weight = program.gamma / self.size * groups.weight * self.units
+            cone.groups = Groups(wide(groups.label, -1).astype(int), wide(weight))
+            resting = np.where(groups.label < 0, resting, groups.norms(z) == 0)
         solution = cone.solve(wide(~resting, 1.0) > 0, program.time_left)
 
         z = solution.x[own]

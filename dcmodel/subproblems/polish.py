@@ -51,6 +51,11 @@ def polish(program: Program, x: Array) -> Array:
 
 def _newton(program: Program, x: Array, tolerance: float) -> tuple[Array, bool, float]:
     x, held, size = program.snapped(x, tolerance / 100), False, 0.0
+    x = np.where(
+        program.penalty.groups.norms(x / program.units) <= tolerance,
+        program.region.clip(0 * x),
+        x,
+    )
     for _ in range(12):
         program.time_left()
         face = Face(program, x, tolerance, held)
@@ -69,7 +74,7 @@ def _newton(program: Program, x: Array, tolerance: float) -> tuple[Array, bool, 
         settled = (
             np.abs(step + restoring) <= _SETTLED * program.units + 1e-14 * np.abs(x)
         ).all()
-        ceiling = face.lagrangian(base) + 1e-14 * size
+        ceiling = face.lagrangian(base) + 1e-14 * size + program.rounding(x)
         for x in face.trials(base, step):
             if settled or face.lagrangian(x) <= ceiling:
                 break
@@ -91,7 +96,7 @@ class Face:
     ) -> None:
         self.program, self.x = program, x
         region, penalty, q = program.region, program.penalty, program.penalty.separable
-        self.units = np.maximum(program.units, np.abs(x))
+        self.units = program.units
         point = Evaluation(x, program.units)
         linear, curved = region.linear, region.curved
         excess = np.r_[point.value(linear), point.value(curved), -np.inf]
@@ -103,8 +108,11 @@ class Face:
         self.active[: linear.size] |= region.equal
         budgeted = bool(self.active[-1])
         self.kinked = (q.xi > 0) & (budgeted or program.gamma > 0)
+        at_kink = self.kinked & (x == 0)
+        if budgeted or program.gamma:
+            at_kink |= penalty.groups.norms(x) == 0
         self.free = free = np.flatnonzero(
-            (region.lower < x) & (x < region.upper) & ~(self.kinked & (x == 0))
+            (region.lower < x) & (x < region.upper) & ~at_kink
         )
 
         self._rows = np.flatnonzero(self.active[: linear.size])
@@ -143,9 +151,12 @@ class Face:
             A.resize((len(self._rows), len(self.q)))
             self.C = sp.vstack([sp.csr_array(self.C), A], format="csr")
             self.r = np.r_[self.r, -excess[self._rows]]
+        # Most equations of a sparse point only say that its zeros stay zero.
+        self._kept = np.flatnonzero(abs(self.C).sum(axis=1))
+        self.multipliers = np.zeros(len(self.r))
+        self.C, self.r = self.C[self._kept], self.r[self._kept]
         if self.C.shape[0] * self.C.shape[1] < 1e5:
             self.C = dense(self.C)
-        self.multipliers = np.zeros(len(self.r))
         self.size = abs(program.merit(x)) + np.abs(slopes[0] * self.units[free]).max(
             initial=0
         )
@@ -168,7 +179,9 @@ class Face:
             v.first and not v.atom.polyhedral for v in t.visits
         )
         if nonlinear:
-            self.multipliers = _kkt(sp.eye_array(len(q)), C)(-q, 0 * r)[1] / row
+            self.multipliers[self._kept] = (
+                _kkt(sp.eye_array(len(q)), C)(-q, 0 * r)[1] / row
+            )
         weights = np.r_[1.0, self.multipliers]
         gamma = self.program.gamma + (weights[t.roots - 1] if self.active[-1] else 0.0)
         H = t.hessian(weights, free) + sp.diags_array(gamma * self._bend)

@@ -14,6 +14,7 @@ from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.conic import Compiled, Conic
+from dcmodel.subproblems.polish import polish
 from dcmodel.subproblems.quadratic import Unsuited
 
 _MOST_ROWS = 6000  # past this, an interior-point method is faster from cold
@@ -120,4 +121,7 @@ class _Basis:
         moves = np.reshape(solution.col_value[self.first :], (-1, 2))
         x = np.zeros(len(l1))
         x[held] = (moves[:, 0] - moves[:, 1]) * compiled.units[held]
-        return x
+        # At a degenerate vertex, basic entries are zero only to rounding.
+        return (
+            polish(program, x) if ((moves != 0) & (np.abs(moves) < 1e-9)).any() else x
+        )

@@ -34,7 +34,11 @@ class Function:
         raise NotImplementedError
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+        """Equal functions can be applied together, whatever they are called."""
+        unnamed = {"name": None}
+        return (
+            type(other) is type(self) and vars(other) | unnamed == vars(self) | unnamed
+        )
 
     def __hash__(self) -> int:
         return hash(type(self))
