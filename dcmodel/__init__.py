@@ -29,18 +29,30 @@ from dcmodel.terms.penalties import (
     scad,
     transformed_l1,
 )
+from dcmodel.theory.report import (
+    Constants,
+    Finding,
+    GammaAdvice,
+    Guarantees,
+    Optimality,
+)
 
 __all__ = [
     "ActivePieces",
     "Certificate",
+    "Constants",
     "ConstrainedModel",
     "ConvergenceWarning",
     "EigenPath",
     "EigenResult",
+    "Finding",
+    "GammaAdvice",
+    "Guarantees",
     "InfeasibleError",
     "Iteration",
     "Model",
     "ModelError",
+    "Optimality",
     "Path",
     "Piece",
     "Result",

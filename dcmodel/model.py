@@ -180,7 +180,8 @@ class BaseModel:
         settings, values = Settings(**options), finite_array(values, "values")
         if not values.ndim or not len(values):
             raise ModelError("values must be a sequence with at least one value.")
-        deadline, solver, results = settings.deadline(), Solver(settings.solver), []
+        deadline, solver = settings.deadline(), Solver(settings.solver)
+        results: list[Result] = []
         x = None if start is None else self._declaration.layout.flatten(start)
         with self._varying(parameter) as program_at:
             try:
@@ -403,12 +404,23 @@ def _level(declaration: Declaration) -> Any:
 
 
 def _assign(parameter: cp.Parameter, value: Any) -> None:
-    try:
-        parameter.value = np.full(parameter.shape, value)
-    except ValueError as error:
-        raise ModelError(
-            f"{parameter} cannot take the value {value}: {error}"
-        ) from None
+    value = np.full(parameter.shape, value)
+    # cvxpy's own check takes a fifth as long as a whole step of a path.
+    if (
+        any(
+            v
+            for name, v in parameter.attributes.items()
+            if name not in ("nonneg", "pos")
+        )
+        or value.min() <= 0
+    ):
+        try:
+            parameter.value = value
+        except ValueError as error:
+            raise ModelError(
+                f"{parameter} cannot take the value {value}: {error}"
+            ) from None
+    parameter.save_value(value)
 
 
 def _warn(what: str, result: Result) -> None:

@@ -39,7 +39,8 @@ _ADVICE = {
         "or bounds."
     ),
     Status.STALLED: (
-        "The method makes no more progress, yet the point is not certified. If it is "
+        "The method makes no more progress, yet the point is not certified. "
+        "Nearly collinear columns can cause this: centre those with large means. If it is "
         "improvable, continue from certificate.better_point."
     ),
 }

@@ -1,9 +1,4 @@
-"""The objective's one-sided rates of change at a point, and the box test.
-
-Every rate is judged against `scale`: the size of the terms that add up to that entry
-of the gradient. The verdict therefore does not change with the units of the objective,
-of a column or of a row.
-"""
+"""The objective's one-sided rates of change at a point, and the box test."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -11,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, dense, nonzeros, row_maxima
+from dcmodel.arrays import Array, dense, nonzeros
+from dcmodel.certify.prices import MOST, fit_prices, two_way_kinks
+from dcmodel.certify.scales import CANCELLED, gradient_scales
 from dcmodel.graph.linear import Linear, stack
 from dcmodel.graph.point import Evaluation
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import TIE, Tangent
 from dcmodel.structure.program import Program
 
-# g and h may cancel, so their terms count only as far as they cause rounding error.
-_CANCELLED = 1e-7
 _ACTIVE = 10 * TIE  # the slack below which a row binds, relative to its terms
 
 Range = tuple[Array, Array]  # the least and the greatest slope of h, per entry
@@ -79,8 +74,8 @@ class Rates:
 
     @cached_property
     def root_gradients(self) -> Array:
-        if self.is_plain:
-            return self.program.smooth.gradient(self.x)[None]  # type: ignore[union-attr]
+        if self.is_plain and (smooth := self.program.smooth):
+            return smooth.gradient(self.x)[None]
         return np.atleast_2d(dense(self.tangent.gradient))
 
     @property
@@ -106,43 +101,28 @@ class Rates:
         return self.x >= region.upper, self.x <= region.lower
 
     def scale(self, wanted: Array) -> Array:
-        program = self.program
-        if not self.is_plain or program.penalty.g_rest.blocks or len(wanted) > 2000:
-            return self.scales[wanted]
-        own = program.smooth.sensitivity(self.x, wanted)  # type: ignore[union-attr]
-        if len(self.rows) or not own.all():
-            return self.scales[wanted]
-        return own + _CANCELLED * program.gamma * program.penalty.separable.xi[wanted]
+        """`scales[wanted]`, from the working set alone where that is possible."""
+        program, smooth = self.program, self.program.smooth
+        simple = self.is_plain and not (len(self.rows) or program.penalty.g_rest.blocks)
+        if smooth and simple and len(wanted) <= 2000:
+            own = smooth.sensitivity(self.x, wanted) * program.resolution[wanted]
+            if own.all():
+                return (
+                    own
+                    + CANCELLED * program.gamma * program.penalty.separable.xi[wanted]
+                )
+        return self.scales[wanted]
 
     @cached_property
     def scales(self) -> Array:
-        program, point, one = self.program, self.point, np.ones(1)
-        penalty = program.penalty
-        scale = point.sensitivity(program.loss, one)
-        if program.gamma:
-            lossless = scale == 0
-            if lossless.any():
-                scale[lossless] = (
-                    program.gamma * point.sensitivity(penalty.declared, one)[lossless]
-                )
-            terms = penalty.separable.xi + point.sensitivity(penalty.g_rest, one)
-            scale += _CANCELLED * program.gamma * terms
-        scale = np.where(np.isfinite(scale), scale, 0.0)
-        # An entry with little effect of its own matters through the rows that hold it.
-        A = abs(sp.csr_array(program.region.A[self.rows]))
-        if A.nnz and scale.any():
-            known = A.copy()
-            known.data = 1.0 * (scale[A.indices] > 0)
-            logs = known.copy()
-            logs.data = np.where(known.data > 0, np.log(scale[A.indices] / A.data), 0.0)
-            count = known.sum(axis=1)
-            price = np.where(count > 0, np.exp(logs.sum(axis=1) / count), 0.0)
-            carried = price @ A
-            scale = np.where(scale > 0, np.maximum(scale, 1e-3 * carried), carried)
-        worth = (scale * program.units)[scale > 0]
-        return np.where(
-            scale > 0, scale, (worth.min() if len(worth) else 1.0) / program.units
-        )
+        rows = abs(sp.csr_array(self.program.region.A[self.rows]))
+        if self.curved.size:
+            t, own = self.tangent, slice(1, 1 + self.curved.size)
+            kinks = t.weights[own][:, t.owner] @ abs(t.rows)
+            rows = sp.vstack(
+                [rows, sp.csr_array(abs(self.root_gradients[own])) + kinks]
+            )
+        return gradient_scales(self.program, self.point, rows)
 
     def box_test(self, slopes: Range, tolerance: float = 0.0) -> BoxTest:
         """Test all pieces with slopes in the range at once, one entry at a time.
@@ -160,9 +140,8 @@ class Rates:
             and smooth is not None
             and not self.program.penalty.g_rest.blocks
         ):
-            residual = (
-                rate / smooth.least_sensitivity(self.x, falling, gradient)
-            ).max()
+            least = smooth.least_sensitivity(self.x, falling, gradient)
+            residual = (rate / least / self.program.resolution[falling]).max()
         if not residual <= tolerance / 10:
             residual = (rate / self.scale(falling)).max()
         return BoxTest(
@@ -178,15 +157,13 @@ class Rates:
                 np.where(self.blocked[0], np.inf, up),
                 np.where(self.blocked[1], np.inf, down),
             )
-        multiplier = 0.0
-        if self.is_plain and self.is_separable:
-            gradient = program.smooth.gradient(
-                self.x, lambda g: np.minimum(up + g, down - g)
-            )  # type: ignore[union-attr]
+        multiplier, smooth = 0.0, program.smooth
+        if smooth is not None and self.is_separable:
+            gradient = smooth.gradient(self.x, lambda g: np.minimum(up + g, down - g))
         else:
-            gradient, multiplier = self._priced(up, down, rise, fall)
-            if multiplier > 0:
-                up, down = up + multiplier * rise, down + multiplier * fall
+            gradient, width, multiplier = self._priced(up, down, rise, fall)
+            price = np.nan_to_num(multiplier)
+            up, down = up + width + price * rise, down + width + price * fall
         up, down = up + gradient, down - gradient
         falling = nonzeros(~(np.minimum(up, down) >= 0))
         up, down, descent = up[falling], down[falling], np.zeros(len(gradient))
@@ -195,52 +172,36 @@ class Rates:
 
     def _priced(
         self, up: Array, down: Array, rise: Array, fall: Array
-    ) -> tuple[Array, float]:
-        """The gradient of the Lagrangian, but for the budget's l1 part; and its price.
+    ) -> tuple[Array, Array, float]:
+        """The Lagrangian's gradient, how far kinks widen it, and the budget's price.
 
-        Ties of the convex part are priced too if they are plain absolute values.
+        The budget's rates `rise` and `fall` are left out of the gradient.
         """
-        region, gradient = self.program.region, self.root_gradients[0]
-        rows = [dense(region.A[self.rows])] if len(self.rows) <= 500 else []
-        least = [np.where(region.equal[self.rows], -np.inf, 0.0)] * len(rows)
-        most = [np.full(len(self.rows), np.inf)] * len(rows)
-        if not self.is_plain:
-            t = self.tangent
-            simple = t.roots == 1 and not t.inner.nnz and (t.sizes <= 1 + t.take).all()
-            if not (
-                simple
-                and (t.take <= 1).all()
-                and t.ties * len(up) < 1e7
-                and t.ties < 500
-            ):
-                return gradient, np.nan
-            # |a| has slopes [-a, a]; max(a, b) has slopes (a + b)/2 + [-1, 1](a - b)/2.
-            weight, first = t.weights.toarray()[0], np.cumsum(t.sizes) - t.sizes
-            a, b = t.rows[first].toarray(), t.rows[first + t.take].toarray()
-            b[t.take == 0] *= -1
-            gradient = gradient + weight @ (a + b) / 2
-            rows, least, most = [*rows, (a - b) / 2], [*least, -weight], [*most, weight]
-        free = np.isfinite(up + down) & (np.abs(rise + fall) <= 1e-12 * np.abs(rise))
-        if not (self.program.gamma or self.budgeted):
-            free = np.isfinite(up + down)
-        spends = self.budgeted and bool(rise[free].any())
-        matrix = np.vstack([*rows, *[rise] * spends, np.zeros((0, len(up)))])
-        prices = np.zeros(len(matrix))
-        if len(matrix) and free.any():
-            system = matrix[:, free] * self.program.units[free]
-            size = row_maxima(system)
-            target = -(gradient + up)[free] * self.program.units[free]
-            if np.isfinite(target).all():
-                prices = np.linalg.lstsq((system / size[:, None]).T, target)[0] / size
-        own = len(matrix) - spends
-        lowest, highest = (
-            np.concatenate([np.zeros(0), *side]) for side in (least, most)
+        region, gradients = self.program.region, self.root_gradients
+        kinks = two_way_kinks(gradients, None if self.is_plain else self.tangent)
+        if kinks is None or len(gradients) + len(self.rows) > MOST:
+            return gradients[0], np.zeros(len(up)), np.nan
+        free = np.isfinite(up + down) & ~kinks.widths.any(axis=0)
+        if self.program.gamma or self.budgeted:
+            free &= np.abs(rise + fall) <= 1e-12 * np.abs(rise)
+
+        curved, A = kinks.centres[1 : 1 + self.curved.size], dense(region.A[self.rows])
+        rest = kinks.centres[-1] * self.rest_of_g
+        matrix = np.vstack([curved, A, kinks.rows, (rest + rise) * self.budgeted])
+        prices = fit_prices(matrix, -kinks.centres[0] - up, free, self.program.units)
+        of_curved, of_rows, of_kinks, of_budget = np.split(
+            prices, np.cumsum([len(curved), len(A), len(kinks.rows)])
         )
-        gradient = gradient + prices[:own].clip(lowest, highest) @ matrix[:own]
-        if spends or not self.budgeted:
-            return gradient, max(float(prices[-1]), 0.0) if spends else 0.0
-        # The least price that outweighs every move that spends the budget.
-        needed = np.r_[-(up + gradient) / rise, -(down - gradient) / fall][
-            np.r_[rise, fall] > 0
-        ]
-        return gradient, float(needed.max(initial=0.0))
+        multiplier = max(float(of_budget[0]), 0.0)
+        of_roots = np.r_[1.0, np.maximum(of_curved, 0.0), [multiplier] * self.rest_of_g]
+        of_rows = np.where(region.equal[self.rows], of_rows, np.maximum(of_rows, 0.0))
+        reach = of_roots @ kinks.weights
+        gradient = of_roots @ kinks.centres + of_rows @ A
+        gradient += of_kinks.clip(-reach, reach) @ kinks.rows
+        width = of_roots @ kinks.widths
+        if self.budgeted and not (self.rest_of_g or rise[free].any()):
+            # The least price that outweighs every move that spends the budget.
+            rates, spending = np.r_[up + gradient, down - gradient], np.r_[rise, fall]
+            needed = -(rates + np.tile(width, 2)) / spending
+            multiplier = float(needed[spending > 0].max(initial=0.0))
+        return gradient, width, multiplier

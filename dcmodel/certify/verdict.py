@@ -136,7 +136,8 @@ def _line_search(program: Program, x: Array, direction: Array) -> Array | None:
     length = np.abs(direction / np.maximum(program.units, np.abs(x))).max()
     for shrink in 0.25 ** np.arange(24) if length > 0 else ():
         y = program.region.clip(x + shrink / length * direction)
-        if _is_better(program, x, y):
+        # A gain that comes from the tolerance on the rows is no gain.
+        if _is_better(program, x, y) and program.is_feasible(y, 1e-14):
             return y
     return None
 

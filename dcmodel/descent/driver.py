@@ -95,7 +95,7 @@ class Driver:
         try:
             self._record(Step(x, "start"))
             status = self._descend()
-            if status != Status.ITERATION_LIMIT:
+            if status in (Status.CONVERGED, Status.STALLED):
                 status = self._improve(self._found(start is None, warm), status)
         except KeyboardInterrupt:
             status = Status.INTERRUPTED

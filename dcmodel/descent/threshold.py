@@ -7,7 +7,7 @@ import numpy as np
 
 from dcmodel.certify.first_order import FirstOrder
 from dcmodel.certify.rates import Rates
-from dcmodel.descent.driver import Settings
+from dcmodel.descent.driver import TOLERANCE, Settings
 from dcmodel.descent.search import land
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Norm
@@ -36,21 +36,24 @@ def zero_threshold(program_at: Callable[[float], Program]) -> float:
             "This model has no zero solution: W or the penalty rules it out."
         )
 
-    def passes(value: float) -> bool:
-        program = program_at(value)
-        rates = Rates(program, ActivePieces(program, x))
-        return FirstOrder(rates, 1e-9).evidence().passed
-
-    low, high = -100.0, 100.0  # powers of 2
-    if (
-        not program.has_derivatives
-        or not passes(2**high)
-        and not passes(2 ** (high := 30.0))
-    ):
-        raise ModelError(
-            "No value of this Parameter was found that makes zero stationary."
+    def residual(power: float) -> float:
+        program = program_at(2**power)
+        return (
+            FirstOrder(Rates(program, ActivePieces(program, x)), 1e-9)
+            .evidence()
+            .residual
         )
+
+    # A million times the strength that balances the loss is past any real threshold.
+    high = np.log2(1e6 * program.balance(x) / (program.gamma or 1.0))
+    low, floor = high - 120, residual(high) if program.has_derivatives else np.inf
+    if floor > TOLERANCE:
+        raise ModelError("No value of this Parameter makes zero stationary.")
     while high - low > 1e-8:
         middle = (low + high) / 2
-        low, high = (low, middle) if passes(2**middle) else (middle, high)
-    return 2**high * (1 + 1e-7)  # clear of the test's own tolerance
+        low, high = (
+            (low, middle)
+            if residual(middle) <= max(2 * floor, 1e-9)
+            else (middle, high)
+        )
+    return float(2**high * (1 + 1e-7))  # clear of the test's own tolerance

@@ -27,7 +27,7 @@ class Form(Backend):
     """Maximise vᵀQv subject to vᵀCv <= 1 and `signs`, made sparse at some `level`."""
 
     name = "closed form"
-    is_exact = True
+    is_exact = settles = True
 
     def __init__(self, pencil: Pencil, level: float, signs: Signs) -> None:
         self.pencil, self.C, self.level, self.signs = pencil, pencil.C, level, signs

@@ -19,7 +19,6 @@ from dcmodel.eigen.results import EigenResult
 from dcmodel.eigen.starts import Starts
 from dcmodel.errors import InfeasibleError, ModelError
 from dcmodel.model import Model
-from dcmodel.pieces.active import Piece
 from dcmodel.structure.declaration import Declaration
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.conic import Conic
@@ -80,7 +79,7 @@ class Problem:
                 0, penalty - self.value, [self.ellipsoid, *constraints, *self.extra]
             )
             program = model._declaration.program()
-            solver = _Direct(form) if self.has_closed_form else Solver(_General(form))
+            solver = Solver(form if self.has_closed_form else _General(form))
             x = self._search(self.settings.descent(program, solver), form, start, share)
             for _ in range(2):  # the descent may change which entry is the largest
                 driver = Driver(model._declaration, program, self.settings, solver)
@@ -154,14 +153,6 @@ def _oriented(program: Program, x: Array) -> Array:
     size = np.abs(x)
     first = np.argmax(size >= size.max() * (1 - 1e-9))
     return -x if x[first] < 0 and program.is_feasible(-x) else x
-
-
-class _Direct(Solver):
-    """Takes a closed form's answer as it is: a polish would form Q on the support."""
-
-    def step(self, program: Program, piece: Piece) -> Array | None:
-        self.last = self.backend(program)
-        return self.last.step(program, piece)
 
 
 class _General(Conic):

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array
 from dcmodel.graph.point import Evaluation
-from dcmodel.pieces.describe import describe, listed
+from dcmodel.pieces.describe import describe
 from dcmodel.pieces.tangent import TIE, Tangent, ranks
 from dcmodel.structure.program import Program
 
@@ -59,14 +59,12 @@ class Piece:
         return f"Piece({self}, slack={self.slack:.3g})"
 
     def __str__(self) -> str:
-        source = self.source
-        phrases, q = (
-            describe(source.tangent, self.choice),
-            source.program.penalty.separable,
-        )
-        if source.folds_are_smooth and any(fold.formula.straight for fold in q.folds):
-            phrases.append(
-                f"capped = {listed(np.flatnonzero(q.excess_gradient(source.x)))}"
+        tangent = self.source.tangent
+        penalty = self.source.program.penalty
+        phrases = describe(tangent, self.choice)
+        if self.source.folds_are_smooth and penalty.capped.blocks:
+            phrases += describe(
+                Tangent(penalty.capped, tangent.point, None), self.choice
             )
         return "; ".join(phrases) or "the only piece"
 
@@ -144,7 +142,9 @@ class ActivePieces:
     def critical(self) -> Piece:
         """What plain DCA linearises: slope 0 at a norm's kink, else the first branch."""
         t = self.tangent
-        return self.piece(1.0 * (ranks(t.owner, -t.gap) < t.take[t.owner]))
+        return self.piece(
+            1.0 * (ranks(t.owner, np.zeros(t.candidates)) < t.take[t.owner])
+        )
 
     def sample(self, rng: np.random.Generator) -> Piece:
         """A random piece; each one that is not redundant has a positive chance."""

@@ -81,12 +81,20 @@ def as_folded(e: cp.Expression, signed: Signer) -> cp.Expression | None:
         return None
     sign = 1 if trial.is_concave() else -1
     formula = Chain([function for _, function, _ in reversed(links)], sign, str(e))
-    settings = [part for *_, scaled in reversed(links) for part in scaled[1:]]
+    settings = [_evaluated(p) for *_, scaled in reversed(links) for p in scaled[1:]]
     folded = Folded(t, *settings, formula)
     with np.errstate(all="ignore"):
         if not any(setting.parameters() for setting in settings):
             formula.check(*(setting.value for setting in settings))
-    return base + rebuilt(cp.Constant(0.0)) + (folded if sign > 0 else -folded)
+    at_zero, signed_fold = (
+        _evaluated(base + rebuilt(cp.Constant(0.0))),
+        folded if sign > 0 else -folded,
+    )
+    return signed_fold if at_zero.is_zero() else at_zero + signed_fold
+
+
+def _evaluated(constant: cp.Expression) -> cp.Expression:
+    return constant if constant.parameters() else cp.Constant(constant.value)
 
 
 def _has_varying_shape(atom: cp.Expression) -> bool:

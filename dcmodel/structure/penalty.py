@@ -135,6 +135,12 @@ class Penalty:
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
         return float(folded + self.g_rest.offset[0] - self.h_rest.offset[0])
 
+    @property
+    def capped(self) -> Linear:
+        """The piecewise linear folds' share of h."""
+        straight = [Block(atom) for atom in self._excesses if atom.polyhedral]
+        return Linear([b.left(np.ones((1, b.size))) for b in straight], np.zeros(1))
+
     @cached_property
     def groups(self) -> Groups:
         """The 2-norms in g that act on entries of x, less any that overlap."""

@@ -17,7 +17,7 @@ from dcmodel.structure.layout import Layout
 from dcmodel.structure.penalty import Penalty
 from dcmodel.structure.region import FEASIBLE, Region
 from dcmodel.structure.smooth import Smooth
-from dcmodel.structure.units import natural_units
+from dcmodel.structure.units import natural_units, resolution
 from dcmodel.structure.working import WorkingSet
 
 
@@ -63,6 +63,10 @@ class Program:
     def units(self) -> Array:
         parts = self.loss, self.penalty, self.region
         return self.remembered("units", lambda: natural_units(*parts))
+
+    @property
+    def resolution(self) -> Array:
+        return self.remembered("resolution", lambda: resolution(self.loss, self.size))
 
     @property
     def working(self) -> WorkingSet:
@@ -147,15 +151,14 @@ class Program:
             return 0.0, 0.0
         return spare, Evaluation(x).magnitude(self.penalty.declared)[0] + abs(self.beta)
 
-    def is_feasible(self, x: Array) -> bool:
-        if not self.region.contains(
-            Evaluation(x) if self.region.is_box else self.at(x)
-        ):
+    def is_feasible(self, x: Array, tolerance: float = FEASIBLE) -> bool:
+        point = Evaluation(x) if self.region.is_box else self.at(x)
+        if not self.region.contains(point, tolerance):
             return False
         if self.beta is None:
             return True
         spare, size = self.spare(x)
-        return bool(spare >= -FEASIBLE * size)
+        return bool(spare >= -tolerance * size)
 
     def snapped(self, x: Array, tolerance: float) -> Array:
         """x with entries within `tolerance` units of zero or of a bound put there."""

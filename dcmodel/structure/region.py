@@ -73,7 +73,7 @@ class Region:
         lower, upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)
         return replace(self, lower=lower, upper=upper)
 
-    def contains(self, point: Evaluation) -> bool:
+    def contains(self, point: Evaluation, tolerance: float = FEASIBLE) -> bool:
         x = point.x
         if not (self.is_unbounded or ((self.lower <= x) & (x <= self.upper)).all()):
             return False
@@ -81,7 +81,7 @@ class Region:
             if rows.size:
                 excess = point.value(rows)
                 excess = np.where(equal, np.abs(excess), excess)
-                if not (excess <= FEASIBLE * point.magnitude(rows)).all():
+                if not (excess <= tolerance * point.magnitude(rows)).all():
                     return False
         return all(_inside(cone, point) for cone in self.cones)
 

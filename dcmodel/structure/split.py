@@ -61,6 +61,8 @@ class _Splitter:
             case Folded():
                 t, *settings = e.args
                 weight = InitialSlope(*settings, e.formula)
+                if not weight.parameters():
+                    weight = cp.Constant(weight.value)
                 return cp.multiply(weight, t), Excess(*e.args, e.formula)
             case Trimmed():
                 t, k = e.args

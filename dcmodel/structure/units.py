@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dcmodel.arrays import Array, dense
+from dcmodel.arrays import Array, dense, nonzeros
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
 from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
@@ -104,3 +104,26 @@ def _from_folds(penalty: Penalty) -> Array:
     for t in np.logspace(12, -12, 25) if q.folds else ():
         units[q.slope(np.full(len(q.xi), t)) - q.l1 < (q.xi - q.l1) / 2] = t
     return units
+
+
+def resolution(loss: Linear, size: int) -> Array:
+    """How much of each column is left once a constant column has cancelled its mean.
+
+    Beside an intercept, a column such as 1e8 + noise acts only through the noise, so
+    its slope must be judged that much more finely.
+    """
+    share = np.ones(size)
+    for atom in atoms_in(loss):
+        flat, intercepts = {}, 0
+        for block in atom.argument.blocks if atom.argument.is_affine else ():
+            X = block.matrix
+            if X is None:
+                intercepts += block.size > 1 and np.ptp(block.entries) == 0
+            elif isinstance(X, np.ndarray) and len(X) > 1:
+                sample = X[:: max(1, len(X) // 16)]
+                for k in nonzeros(np.ptp(sample, axis=0) < 0.03 * np.abs(sample[0])):
+                    flat[block.entries[k]] = X[:, k].std() / np.abs(X[:, k]).max()
+        if intercepts + len(flat) > 1:
+            for entry, left in flat.items():
+                share[entry] = min(share[entry], 100 * left or 1.0)
+    return share

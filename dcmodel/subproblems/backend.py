@@ -12,6 +12,7 @@ class Backend:
 
     name: str
     is_exact = False  # are zeros and ties exact, with no need of a polish?
+    settles = False  # does a step also finish with the curvature of h?
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         """The next point, or None if the subproblem is infeasible or was not solved."""

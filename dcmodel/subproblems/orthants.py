@@ -79,7 +79,11 @@ class Orthants:
         assert program.smooth is not None
         self.q = self.separable.take(columns)
         self.own_tilt = 0.0 if self.tilt is None else self.tilt[columns]
-        self.f = Restricted(program.smooth, program.gamma * self.own_tilt)
+        resolution = program.resolution[columns].min()
+        self.solved = _SOLVED * resolution**2
+        self.f = Restricted(
+            program.smooth, program.gamma * self.own_tilt, resolution < 1
+        )
         self.A = dense(program.region.A[:, columns]) if self.has_rows else None
         start = self.f.at(whole[columns])
         end = self._iterate(start, columns)
@@ -98,7 +102,8 @@ class Orthants:
         floor = np.where(kinked, np.maximum(lower, 0.0), lower)
         ceiling = np.where(kinked, np.minimum(upper, 0.0), upper)
         diagonal, kept = np.zeros(len(columns)), np.zeros(len(columns), bool)
-        runaway, stalls = 1e9 * np.maximum(units, np.abs(state.x)), 0
+        runaway = 1e9 * np.maximum(units, np.abs(state.x))
+        stalls, idle, gained = 0, 0, 0.0
 
         for iteration in range(ITERATIONS):
             program.time_left()
@@ -116,7 +121,8 @@ class Orthants:
             slope = priced + self.price * spending
             terms += self.price * np.abs(spending) + diagonal * t
             urge = (
-                np.abs(slope) * np.where(slope > 0, x > low, x < high) - _SOLVED * terms
+                np.abs(slope) * np.where(slope > 0, x > low, x < high)
+                - self.solved * terms
             )
             if urge.max() <= 0 and (iteration or not self.has_rows):
                 return state
@@ -151,7 +157,11 @@ class Orthants:
                 raise Unsuited
             stalled = (np.abs(new.x - x) <= 1e-13 * t).all()
             stalls = stalls + 1 if stalled and not len(entering) else 0
-            if stalled and not self.has_rows or stalls == 2:
+            # Steps that gain next to nothing, yet do not shrink, are running away.
+            gain = model.slope @ (x - new.x)
+            gained += gain
+            idle += not stalled and abs(gain) <= 1e-15 * gained
+            if (stalled and not self.has_rows) or stalls == 2 or idle == 4:
                 return new
             state, kept = new, moving & stalled
         if self.has_rows:

@@ -18,14 +18,19 @@ class State(NamedTuple):
 
 
 class Restricted:
-    """smooth(x) - tilt @ x on the working set."""
+    """smooth(x) - tilt @ x on the working set.
 
-    def __init__(self, smooth: Smooth, tilt: Array | float) -> None:
+    Gram matrices square the condition number, so `careful` does without them.
+    """
+
+    def __init__(
+        self, smooth: Smooth, tilt: Array | float, careful: bool = False
+    ) -> None:
         columns = smooth.working.columns
         self.ridge, self.linear = smooth.ridge[columns], smooth.linear[columns] - tilt
         self.grams, self.large, self.curved = [], [], []
         for factor, fit in smooth.fits:
-            if (gram := fit.gram) is not None:
+            if not careful and (gram := fit.gram):
                 self.grams.append((factor, gram[0]))
                 self.linear = self.linear + factor * gram[1]
             else:

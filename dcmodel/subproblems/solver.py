@@ -62,6 +62,8 @@ class Solver:
         x = self.last.step(problem, piece)
         if x is None or not np.isfinite(x).all():
             return None
+        if self.last.settles:
+            return x
         if isinstance(self.last, Literal) and not _is_settled(problem, piece, x):
             x = polish(problem.linearised(piece.slope, piece.constant), x)
         elif not self.last.is_exact or _has_slow_tail(problem, piece, x):

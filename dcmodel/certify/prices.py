@@ -1,0 +1,54 @@
+"""A quick guess at the multipliers of the active rows and of the convex part's kinks.
+
+They are fitted by least squares on the entries that are free to move, then clipped to
+their allowed ranges. A poor guess can only make the box test fail, never pass.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dcmodel.arrays import Array, nonzeros, row_maxima
+from dcmodel.pieces.tangent import Tangent
+
+MOST = 500  # multipliers fitted at once
+
+
+class Kinks(NamedTuple):
+    """Two-way ties. Each adds to a root's gradient any share within ±weight of a row."""
+
+    centres: Array  # the roots' gradients, with every share at 0
+    rows: Array
+    weights: Array  # for each root and each row
+    widths: Array  # for each root and entry: the same, for ties on that entry alone
+
+
+def two_way_kinks(gradients: Array, t: Tangent | None) -> Kinks | None:
+    """None unless every tie is an absolute value or a maximum of two, and not nested."""
+    roots, size = gradients.shape
+    if t is None or not t.ties:
+        return Kinks(
+            gradients, np.zeros((0, size)), np.zeros((roots, 0)), 0 * gradients
+        )
+    if t.inner.nnz or (t.take > 1).any() or (t.sizes > 1 + t.take).any():
+        return None
+    # max(a, b) = (a + b)/2 + |a - b|/2, and |a| = max(a, -a).
+    first = np.cumsum(t.sizes) - t.sizes
+    a, b = t.rows[first], t.rows[first + t.take] * (2 * t.take - 1)[:, None]
+    half = ((a - b) / 2).tocsr()
+    alone = np.diff(half.indptr) <= 1
+    if (~alone).sum() > MOST or (~alone).sum() * size > 1e7:
+        return None
+    weights = t.weights.toarray()
+    centres = gradients + weights @ ((a + b) / 2)
+    widths = weights[:, alone] @ abs(half[nonzeros(alone)])
+    return Kinks(centres, half[nonzeros(~alone)].toarray(), weights[:, ~alone], widths)
+
+
+def fit_prices(matrix: Array, target: Array, free: Array, units: Array) -> Array:
+    """Prices with prices @ matrix ≈ target on the free entries."""
+    if not (len(matrix) and free.any() and np.isfinite(target[free]).all()):
+        return np.zeros(len(matrix))
+    system = matrix[:, free] * units[free]
+    size = row_maxima(system)
+    return np.linalg.lstsq((system / size[:, None]).T, (target * units)[free])[0] / size

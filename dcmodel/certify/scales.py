@@ -1,0 +1,46 @@
+"""What a slope is judged against: the size of the terms that add up to it.
+
+The verdict therefore does not change with the units of the objective, a column or a row.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, Matrix
+from dcmodel.graph.point import Evaluation
+from dcmodel.structure.program import Program
+
+# g and h may cancel, so their terms count only as far as they cause rounding error.
+CANCELLED = 1e-7
+
+
+def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
+    """A positive scale for each entry. `rows` holds the sizes of the active rows' slopes."""
+    penalty, one = program.penalty, np.ones(1)
+    scale = point.sensitivity(program.loss, one) * program.resolution
+    if program.gamma:
+        if (lossless := scale == 0).any():
+            own = point.sensitivity(penalty.declared, one)
+            scale[lossless] = program.gamma * own[lossless]
+        terms = penalty.separable.xi + point.sensitivity(penalty.g_rest, one)
+        scale += CANCELLED * program.gamma * terms
+    scale = np.where(np.isfinite(scale), scale, 0.0)
+    if rows.nnz and scale.any():
+        # An entry with little effect of its own matters through the rows that hold it.
+        prices = _typical_prices(rows, scale * (point.x != 0))
+        prices = np.where(prices > 0, prices, _typical_prices(rows, scale))
+        carried = prices @ rows
+        scale = np.where(scale > 0, np.maximum(scale, 1e-3 * carried), carried)
+    worth = (scale * program.units)[scale > 0]
+    return np.where(
+        scale > 0, scale, (worth.min() if len(worth) else 1.0) / program.units
+    )
+
+
+def _typical_prices(rows: Matrix, scale: Array) -> Array:
+    """For each row, the geometric mean of scale / coefficient where both are positive."""
+    row, column, size = sp.find(rows)
+    known = scale[column] > 0
+    count = np.bincount(row, known, rows.shape[0])
+    logs = np.bincount(row[known], np.log(scale[column] / size)[known], rows.shape[0])
+    return np.where(count > 0, np.exp(logs / count), 0.0)
