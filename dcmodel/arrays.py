@@ -36,6 +36,18 @@ def nonzeros(vector: Array) -> Array:
     return (vector if vector.dtype == bool else vector != 0).nonzero()[0]
 
 
+_last_support: list[Any] = [(None, None)]
+
+
+def support_of(x: Array) -> Array:
+    """`nonzeros` of a point, which is never changed in place and is asked about often."""
+    known, support = _last_support[0]
+    if known is not x:
+        support = nonzeros(x)
+        _last_support[0] = x, support
+    return support
+
+
 def compact(matrix: Matrix) -> Matrix:
     """Store a sparse matrix densely when that is no larger, and so faster."""
     rows, columns = matrix.shape

@@ -217,7 +217,7 @@ def lies(kind, honest):
     noise = np.random.default_rng(0)
 
     def solve(*problem):
-        status, *answer = honest(*problem)
+        _, *answer = honest(*problem)
         if kind == "fails":
             return "failed", *(np.nan * part for part in answer)
         if kind == "zeros":

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
-import pytest
 
 import dcmodel as dc
 

@@ -9,10 +9,12 @@ from typing import NamedTuple
 import clarabel
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import lsmr
 
 from dcmodel.arrays import (
     Array,
     Matrix,
+    nonzeros,
     row_maxima,
     scale_columns,
     scale_rows,
@@ -155,20 +157,51 @@ class Directional:
         resting = (self.lower == 0) | (self.upper == 0) | ((spending or cost).l1 > 0)
         solution = problem.solve(~resting, self.rates.program.time_left)
 
-        dual = self._projected(np.nan_to_num(solution.dual), flat)
         multiplier = max(np.nan_to_num(solution.multiplier), 0.0)
-        linear, l1 = cost.linear + dual @ self.A, cost.l1
+        priced = cost
         if spending:
-            linear, l1 = (
-                linear + multiplier * spending.linear,
-                l1 + multiplier * spending.l1,
+            priced = Cost(
+                *(c + multiplier * s for c, s in zip(cost, spending, strict=True))
             )
-        ends = np.array([self.lower, self.upper]).clip(-2, 2)
-        bound = np.minimum(linear * ends + l1 * np.abs(ends), 0.0).min(axis=0).sum()
+        residual = self._bound(priced, np.nan_to_num(solution.dual), flat)
         z = np.nan_to_num(solution.x).clip(self.lower, self.upper)
         found = cost.linear @ z + cost.l1 @ np.abs(z)
         direction = np.where(np.abs(z) > 1e-9, z, 0.0)[:size] * self.extent
-        return Slope(-float(bound), -float(found), direction, multiplier / unit)
+        return Slope(residual, -float(found), direction, multiplier / unit)
+
+    def _bound(self, cost: Cost, dual: Array, flat: int) -> float:
+        """How fast the Lagrangian can fall within the box, after mending the dual.
+
+        An interior-point method leaves small errors on degenerate problems, which a
+        least-squares correction removes.
+        """
+        (low, high), least = np.array([self.lower, self.upper]).clip(-2, 2), np.inf
+        mended = (cost.l1 == 0) & (low < 0) & (high > 0)
+        for _ in range(3):
+            dual = self._projected(dual, flat)
+            slope = cost.linear + dual @ self.A
+            excess = np.sign(slope) * np.maximum(np.abs(slope) - cost.l1, 0.0)
+            falls = np.maximum(-excess * low, -excess * high)
+            least = min(least, float(falls.sum()))
+            if not 1e-9 < least < 1e-3:
+                break
+            mended |= falls > 0
+            freedom = np.where(
+                np.arange(len(dual)) < self.equalities, 1.0, np.abs(dual).clip(max=1)
+            )
+            system = scale_columns(self.A[:, nonzeros(mended)].T, freedom)
+            dual = (
+                dual
+                - freedom
+                * lsmr(
+                    system,
+                    (excess * (falls > 0))[mended],
+                    atol=1e-12,
+                    btol=1e-12,
+                    maxiter=200,
+                )[0]
+            )
+        return least
 
     def _convex(self, up: Array, down: Array) -> Cost | None:
         up = np.where(self.upper > 0, up, -down)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, dense, nonzeros
+from dcmodel.arrays import Array, dense, nonzeros, support_of
 from dcmodel.certify.prices import MOST, fit_prices, two_way_kinks
 from dcmodel.certify.scales import CANCELLED, gradient_scales
 from dcmodel.graph.linear import Linear, stack
@@ -86,7 +86,7 @@ class Rates:
 
     def penalty_rates(self, slopes: Range) -> Range:
         """How fast ξ|x| - h rises as each entry goes up, and as it goes down."""
-        xi, support = self.program.penalty.separable.xi, nonzeros(self.x)
+        xi, support = self.program.penalty.separable.xi, support_of(self.x)
         rise, fall = xi - slopes[1], xi + slopes[0]
         signed = np.copysign(xi[support], self.x[support])
         rise[support], fall[support] = (

@@ -70,8 +70,9 @@ def certify(
         return refuted(evidence, _line_search(program, x, escape))
 
     rates = Rates(program, pieces)
-    test, evidence = FirstOrder(rates, tolerance), None
-    if not np.isfinite(pieces.gradient).all():
+    test = FirstOrder(rates, tolerance)
+    evidence: Evidence | None = None
+    if not np.isfinite(pieces.tangent.gradient).all():
         return refuted(
             Evidence(False, "infinite slope", np.inf, 0),
             _inward(program, pieces, solver),

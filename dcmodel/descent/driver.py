@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros
+from dcmodel.arrays import Array, support_of
 from dcmodel.descent.loop import Descent, Ending, Step
 from dcmodel.descent.search import (
     affordable,
@@ -50,8 +50,7 @@ class Settings:
         for name, kind in (kinds | {"eps": Real, "time_limit": Real}).items():
             value = getattr(self, name)
             if not (
-                isinstance(value, kind)
-                and value >= 0
+                (isinstance(value, kind) and value >= 0)
                 or (name, value) == ("time_limit", None)
             ):  # type: ignore[operator]
                 noun = "a whole number" if kind is Integral else "a number"
@@ -187,7 +186,7 @@ class Driver:
         return ending.status
 
     def _record(self, step: Step) -> None:
-        program, support = self.program, nonzeros(step.x)
+        program, support = self.program, support_of(step.x)
         constant = float(program.loss.offset[0])
         iteration = Iteration(
             *(program.layout, support, step.x[support], program.objective(step.x)),

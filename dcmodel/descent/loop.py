@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros
+from dcmodel.arrays import Array, support_of
 from dcmodel.certify.escape import escape_direction, farthest
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import SEPARATION, certify
@@ -176,7 +176,7 @@ class Descent:
         program, backend = self.program, self.solver.last
         # The proximal term leaves a solver's answer a little short; a polish does not.
         if not (
-            backend.is_exact or program.has_derivatives and not program.region.cones
+            backend.is_exact or (program.has_derivatives and not program.region.cones)
         ):
             return False
         if self.plain or backend.name == "cvxpy":
@@ -195,5 +195,5 @@ class Descent:
         return after < before - _PROGRESS * abs(before)
 
     def _has_run_away(self, x: Array) -> bool:
-        support = nonzeros(x)
+        support = support_of(x)
         return bool((np.abs(x[support]) > _RUNAWAY * self.program.units[support]).any())

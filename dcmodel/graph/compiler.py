@@ -183,7 +183,7 @@ class Compiler:
             case _ if _is_two_norm(e):
                 return Linear.of(Norm(e.size, self(first).take(_rows(e).ravel())))
         smooth = function_of(e)
-        return smooth and _entrywise(smooth, self._spread(first, e.shape))
+        return _entrywise(smooth, self._spread(first, e.shape)) if smooth else None
 
     def _absolute(self, e: cp.Expression) -> Linear:
         if not e.is_affine() and (e.is_nonneg() or e.is_nonpos()):

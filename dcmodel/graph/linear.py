@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -58,24 +58,24 @@ class Block:
         v = v if self.index is None else v[self.index]
         if self.matrix is None:
             return self.scale * v
-        if self._is_large and 16 * len(used := nonzeros(v)) < len(v):
+        is_large = self.matrix.size > 50_000 and self.size > 1
+        if is_large and 16 * len(used := nonzeros(v)) < len(v):
             return self.scale * (self.matrix[:, used] @ v[used])
         return self.scale * (self.matrix @ v)
-
-    @property
-    def _is_large(self) -> bool:
-        return self.matrix.size > 50_000 and self.matrix.shape[0] > 1  # type: ignore[union-attr]
 
     def apply_magnitudes(self, v: Array) -> Array:
         """|block| @ v, for v >= 0."""
         v = v if self.index is None else v[self.index]
         if self.matrix is not None:
-            v = sum(abs(part) @ v[at] for at, part in self._slabs(np.flatnonzero(v)))
+            v = reduce(
+                np.add, (abs(part) @ v[at] for at, part in self._slabs(nonzeros(v)))
+            )
         return abs(self.scale) * v
 
     def pull(self, seed: Matrix) -> Matrix:
         """seed @ block, for one row or several; sparse if the seed is."""
-        seed = scale_columns(seed, self.scale)
+        if isinstance(self.scale, np.ndarray) or self.scale != 1:
+            seed = scale_columns(seed, self.scale)
         if self.matrix is not None:
             product = seed @ self.matrix
             seed = sp.csr_array(product) if sp.issparse(seed) else product
@@ -151,7 +151,12 @@ class Block:
         if sp.issparse(self.matrix):
             rows = sp.csr_array(self.matrix[:, place].T)
         else:
-            rows = self.matrix.take(place, axis=1).T
+            rows = np.empty((len(place), self.size))
+            for start in range(
+                0, self.size, 512
+            ):  # transposing is fast within the cache
+                slab = slice(start, start + 512)
+                rows[:, slab] = self.matrix[slab][:, place].T
         if np.ndim(self.scale) or self.scale != 1:
             rows = scale_columns(rows, self.scale)
         return rows if self.index is None else scale_rows(place >= 0, rows)
@@ -172,8 +177,11 @@ class Block:
         squares = np.broadcast_to(self.scale**2, self.size)
         if sp.issparse(matrix):
             matrix = matrix.tocsc()
-            squares = squares @ type(matrix)(
-                (matrix.data**2, matrix.indices, matrix.indptr), matrix.shape
+            entries = np.zeros(matrix.nnz + 1)  # the last keeps every start in range
+            np.square(matrix.data, out=entries[:-1])
+            entries[:-1] *= squares[matrix.indices] if np.ptp(squares) else squares[0]
+            squares = np.add.reduceat(entries, matrix.indptr[:-1]) * (
+                np.diff(matrix.indptr) > 0
             )
         elif matrix is not None and np.ptp(squares) == 0:
             squares = squares[0] * np.einsum("ij,ij->j", matrix, matrix)
@@ -234,6 +242,10 @@ class Linear:
 
     def __sub__(self, other: "Linear") -> "Linear":
         return self + other.scaled(-1.0)
+
+    def pull(self, seed: Matrix) -> Matrix:
+        """seed @ the matrix of an affine map of x."""
+        return sum(block.pull(seed) for block in self.blocks)
 
     def matrix(self, width: int) -> Matrix:
         """The sparse matrix of an affine map of x."""

@@ -61,7 +61,7 @@ class Piece:
     def __str__(self) -> str:
         tangent = self.source.tangent
         penalty = self.source.program.penalty
-        phrases = describe(tangent, self.choice)
+        phrases = describe(tangent, self.choice) if tangent.visits else []
         if self.source.folds_are_smooth and penalty.capped.blocks:
             phrases += describe(
                 Tangent(penalty.capped, tangent.point, None), self.choice

@@ -64,7 +64,7 @@ def as_folded(e: cp.Expression, signed: Signer) -> cp.Expression | None:
             # min(u, c) = c + min(u - c, 0); only the outermost may shift by c
             (base,) = (_scalar(arg) for arg in t.args if arg.is_constant())
             function, argument = (None if links else Clip()), varying[0] - base
-        if function is None or t.parameters() and _has_varying_shape(t):
+        if function is None or (t.parameters() and _has_varying_shape(t)):
             return None
         links.append((t, function, _peel(argument, signed)))
         t = links[-1][2].core

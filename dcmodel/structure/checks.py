@@ -26,7 +26,8 @@ _UNSUPPORTED = {
 
 def nodes_of(roots: Iterable[Any]) -> list[Any]:
     """Every node under the roots, once, children first. Refuses oversized trees."""
-    nodes, measures = [], {}
+    nodes: list[Any] = []
+    measures: dict[int, tuple[int, int]] = {}
     waiting = list(roots)[::-1]
     while waiting:
         node = waiting[-1]

@@ -145,6 +145,7 @@ class Declaration:
             program.shared = previous.shared
         elif previous:
             program.shared["working"] = previous.working
+        program.working.on_path = previous is not None
         return program
 
     def _read_parameters(self) -> set[int]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros
+from dcmodel.arrays import Array, support_of
 from dcmodel.graph.atoms import Entrywise, Norm
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
@@ -67,7 +67,7 @@ class Separable:
         """The gradient of the folds' share of h."""
         gradient = np.zeros(len(x))
         if self.folds:
-            support = nonzeros(x)
+            support = support_of(x)
             q, used = self.take(support), x[support]
             gradient[support] = np.sign(used) * (q.xi - q.slope(np.abs(used)))
         return gradient
@@ -76,7 +76,7 @@ class Separable:
         """Might a fold's slope jump within a relative `tolerance` of x?"""
         if not any(fold.formula.kinked for fold in self.folds):
             return False
-        support = nonzeros(x)
+        support = support_of(x)
         q, t = self.take(support), np.abs(x[support])
         jump = q.slope(t * (1 - tolerance)) - q.slope(t * (1 + tolerance))
         return bool((jump > 1e-9 * (q.xi - q.l1)).any())
@@ -107,7 +107,7 @@ class Penalty:
     ) -> None:
         self.declared, self.g, self.h, self.nonneg = declared, g, h, nonneg
         xi, folds, g_rest, h_rest = np.zeros(size), [], [], []
-        self._excesses = []
+        self._excesses: list[Any] = []
         for block in g.blocks:
             if entries := _absolute_entries(block.source):
                 xi += np.bincount(entries[0], weights(block) * entries[1], size)
@@ -131,11 +131,11 @@ class Penalty:
         if not self.is_separable:
             # The penalty as declared, since g - h can cancel away every digit.
             return float(Evaluation(x).value(self.declared)[0])
-        support = nonzeros(x)
+        support = support_of(x)
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
         return float(folded + self.g_rest.offset[0] - self.h_rest.offset[0])
 
-    @property
+    @cached_property
     def capped(self) -> Linear:
         """The piecewise linear folds' share of h."""
         straight = [Block(atom) for atom in self._excesses if atom.polyhedral]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros
+from dcmodel.arrays import Array, support_of
 from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Block, Linear
@@ -164,7 +164,7 @@ class Program:
         """x with entries within `tolerance` units of zero or of a bound put there."""
         region, y = self.region, x
         if region.is_unbounded:
-            support = nonzeros(x)
+            support = support_of(x)
             if (np.abs(x[support]) > tolerance * self.units[support]).all():
                 return x
         reach = tolerance * np.maximum(self.units, np.abs(x))

@@ -110,7 +110,7 @@ def attribute_bounds(variable: cp.Variable) -> list[Array]:
     attributes = variable.attributes
     lower, upper = (
         bound.value if isinstance(bound, cp.Expression) else bound
-        for bound in attributes["bounds"] and variable.bounds or (-np.inf, np.inf)
+        for bound in (attributes["bounds"] and variable.bounds) or (-np.inf, np.inf)
     )
     if attributes["nonneg"] or attributes["pos"]:
         lower = np.maximum(lower, 0)

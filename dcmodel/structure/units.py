@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dcmodel.arrays import Array, dense, nonzeros
+from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
 from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
@@ -60,10 +61,8 @@ def _from_offsets(function: Linear, size: int) -> Array:
         ):
             offset = offset - offset.mean() if offset.std() else offset  # an intercept
         target = np.linalg.norm(offset)
-        if (
-            isinstance(atom, LogSumExp)
-            or isinstance(atom, Entrywise)
-            and atom.function.tails
+        if isinstance(atom, LogSumExp) or (
+            isinstance(atom, Entrywise) and atom.function.tails
         ):
             target = np.sqrt(len(offset))
         if target:
@@ -125,5 +124,10 @@ def resolution(loss: Linear, size: int) -> Array:
                     flat[block.entries[k]] = X[:, k].std() / np.abs(X[:, k]).max()
         if intercepts + len(flat) > 1:
             for entry, left in flat.items():
-                share[entry] = min(share[entry], 100 * left or 1.0)
+                if 1e-14 < left < 2e-7:
+                    raise ModelError(
+                        f"A column of the data (for entry {entry}) varies by only {left:.0e} of "
+                        "its size, so it cannot be told from the intercept. Subtract its mean."
+                    )
+                share[entry] = min(share[entry], 100 * left if left > 1e-14 else 1.0)
     return share

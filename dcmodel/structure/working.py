@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, Matrix, dense, nonzeros, scale_columns
+from dcmodel.arrays import Array, Matrix, dense, scale_columns, support_of
 from dcmodel.graph.atoms import Quadratic
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation
 from dcmodel.terms.functions import Square
 
 DENSE_LIMIT = 2000  # the most columns for which a Hessian is ever formed
-_PATIENCE = 12
 _REMEMBERED = 8  # full gradients kept for bounding the next one
 
 
@@ -24,6 +23,7 @@ class WorkingSet:
         self.columns = np.zeros(0, int)
         self.place = np.full(size, -1)  # of each entry of x in `columns`
         self.generation = 0
+        self.on_path = False  # will it serve many solves?
         self._fits: dict[Any, Fit] = {}
 
     @property
@@ -43,7 +43,7 @@ class WorkingSet:
     def part(self, x: Array) -> Array | None:
         """x on the working set, if it is zero elsewhere."""
         held = x[self.columns]
-        return held if np.count_nonzero(held) == len(nonzeros(x)) else None
+        return held if np.count_nonzero(held) == len(support_of(x)) else None
 
     def fit(self, atom: Any, weight: Array) -> "Fit":
         known = self._fits.get(atom)
@@ -76,9 +76,14 @@ class Fit:
 
     def curved(self, rows: Matrix, u: Array) -> Matrix:
         """rows @ (the Hessian in u)."""
-        if self.is_form:
-            return 2 * self.weight[0] * (rows @ self.atom.Q)
+        if self.is_quadratic:
+            return 2 * self._weighted(rows)
         return scale_columns(rows, self.weight * self.atom.function.curvature(u))
+
+    def _weighted(self, rows: Matrix) -> Matrix:
+        if self.is_form:
+            return self.weight[0] * (rows @ self.atom.Q)
+        return rows if (self.weight == 1).all() else scale_columns(rows, self.weight)
 
     @property
     def rows(self) -> Matrix:
@@ -116,7 +121,7 @@ class Fit:
         if known < count:
             grown = np.empty((count, count))
             grown[:known, :known] = self._gram
-            grown[known:] = dense(self.curved(rows[known:], offset) @ rows.T)
+            grown[known:] = 2 * dense(self._weighted(rows[known:]) @ rows.T)
             grown[:known, known:] = grown[known:, :known].T
             self._gram = grown
             at_zero = rows[known:] @ self.slope(offset)
@@ -157,25 +162,22 @@ class Fit:
         if len(share) and (not exact or radius <= 1e-15 * length):
             return share @ self._pulled, 0.0 if exact else float(radius)
         if not 0 < len(share) < _REMEMBERED or radius < 1e-6 * length:
-            pulled = self._pull(slope)
+            pulled = self.design.pull(slope)
             self._basis, self._pulled = slope[None] / length, pulled[None] / length
             return pulled, 0.0
-        pulled = self._pull(remainder)
+        pulled = self.design.pull(remainder)
         total = share @ self._pulled + pulled
         self._basis = np.vstack([self._basis, remainder / radius])
         self._pulled = np.vstack([self._pulled, pulled / radius])
         return total, 0.0
 
-    def _pull(self, slope: Array) -> Array:
-        return sum(block.pull(slope) for block in self.design.blocks)
-
     @cached_property
     def column_norms(self) -> Array:
-        return sum(block.column_norms for block in self.design.blocks)
+        return np.sum([block.column_norms for block in self.design.blocks], axis=0)
 
     def sensitivity(self, x: Array, wanted: Array) -> Array:
         """For the wanted entries, the size of the terms that add up to the gradient."""
-        used = np.union1d(wanted, nonzeros(x))
+        used = np.union1d(wanted, support_of(x))
         self.working.hold(used)
         sizes, u = abs(self.rows[self.working.place[used]]), self.predictor(x)
         magnitude = np.abs(x[used]) @ sizes + np.abs(self.design.offset)
@@ -187,21 +189,20 @@ class Fit:
 class TallFit(Fit):
     """Least squares with many more rows than columns.
 
-    Once it has been asked for several gradients, as on a path, it keeps each working
-    column's products with all the columns, and needs no more passes over the rows.
+    On a path it keeps each working column's products with all the columns, and so
+    needs no more passes over the rows.
     """
 
-    _asked = 0
     _across: tuple[int, Any] = -1, None
 
     @cached_property
     def _at_origin(self) -> tuple[float, Array]:
         offset = self.design.offset
-        return float(self.values(offset).sum()), self._pull(self.slope(offset))
+        return float(self.values(offset).sum()), self.design.pull(self.slope(offset))
 
     def value(self, x: Array) -> float:
         held = self.working.part(x)
-        if held is not None and self._asked > _PATIENCE and (gram := self.gram):
+        if held is not None and self.working.on_path and (gram := self.gram):
             value = self._at_origin[0] + held @ (gram[0] @ held / 2 + gram[1])
             terms = (np.abs(held) @ np.sqrt(gram[0].diagonal())) ** 2
             if value > 1e-3 * (self._at_origin[0] + terms):  # else too much cancels
@@ -209,15 +210,14 @@ class TallFit(Fit):
         return super().value(x)
 
     def gradient(self, x: Array, exact: bool) -> tuple[Array, float]:
-        self._asked += 1
         held = self.working.part(x)
-        if held is None or self._asked <= _PATIENCE or len(held) * len(x) > 5e5:
+        if held is None or not self.working.on_path or len(held) * len(x) > 5e5:
             return super().gradient(x, exact)
         generation, across = self._across
         if generation != self.working.generation:
             across = np.zeros((0, len(x)))
         if len(across) < len(held):
-            fresh = self.curved(self.rows[len(across) :], self.design.offset)
-            across = np.vstack([across, dense(self._pull(fresh))])
+            fresh = self._weighted(self.rows[len(across) :])
+            across = np.vstack([across, 2 * dense(self.design.pull(fresh))])
         self._across = self.working.generation, across
         return held @ across + self._at_origin[1], 0.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dcmodel.arrays import Array, largest_entries, nonzeros
+from dcmodel.arrays import Array, largest_entries, nonzeros, support_of
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.backend import Backend
@@ -33,7 +33,7 @@ class Newton(Backend):
     def cost(self, program: Program) -> float:
         assert program.smooth is not None
         curved = any(not fit.is_quadratic for _, fit in program.smooth.fits)
-        return 1 + 2 * curved + (not program.region.is_box) + program.data_size / 2e4
+        return 1 + 3 * curved + (not program.region.is_box) + program.data_size / 2e4
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         if not piece.source.folds_are_smooth:
@@ -41,7 +41,7 @@ class Newton(Backend):
         smooth, working = program.smooth, program.working
         assert smooth is not None
         x = program.region.clip(piece.anchor)
-        support = nonzeros(x)
+        support = support_of(x)
         if len(working.columns) > 4 * len(support) + 600:
             working.release()
         working.hold(np.arange(len(x)) if len(x) <= _SMALL else support)
@@ -57,7 +57,7 @@ class Newton(Backend):
             if spare.min() >= 0:
                 return x
             # Columns that nearly enter come too, since each fetch is a slow gather.
-            count = max(_BATCH, min(len(nonzeros(x)), len(nonzeros(spare < 0))))
+            count = max(_BATCH, min(len(support_of(x)), len(nonzeros(spare < 0))))
             urge = -spare * program.units
             if not (working.place[spare < 0] >= 0).all():
                 working.hold(

@@ -63,7 +63,7 @@ class Orthants:
     def room(self) -> Room:
         """For entries at zero: how far a gradient is from making each of them move."""
         region = self.program.region
-        xi = self.price * (1 + _SOLVED) * self.separable.xi
+        xi = (self.price * (1 + _SOLVED)) * self.separable.xi
         if region.is_unbounded and self.tilt is None and not self.has_rows:
             return lambda gradient: xi - np.abs(gradient)
         shift = self.multipliers @ region.A
@@ -84,7 +84,7 @@ class Orthants:
         self.f = Restricted(
             program.smooth, program.gamma * self.own_tilt, resolution < 1
         )
-        self.A = dense(program.region.A[:, columns]) if self.has_rows else None
+        self.A = dense(program.region.A[:, columns])
         start = self.f.at(whole[columns])
         end = self._iterate(start, columns)
         if end is None or end is start:
@@ -130,7 +130,7 @@ class Orthants:
             moving = (low < x) & (x < high)
             if self.has_rows:  # multipliers of degenerate rows are only found together
                 moving |= kept | (x != 0)
-            count = max(8, np.count_nonzero(moving) // 2)
+            count = max(8, int(moving.sum()) // 2)
             entering = largest_entries(urge * units * ~moving, count)
             moving[entering] = True
             if not len(free := nonzeros(moving)):
@@ -188,7 +188,7 @@ class Orthants:
             state.x,
             self.program.beta is not None,
         )
-        rows: Any = self.A
+        rows = self.A
         gap, equal = region.b - rows @ x, region.equal
         terms = np.abs(rows) @ np.abs(x) + np.abs(region.b)
         if budgeted:

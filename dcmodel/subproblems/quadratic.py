@@ -37,7 +37,7 @@ def _damped(H: Array, bend: Array, share: float, ridge: float) -> Array:
 def free_direction(H: Any, bend: Array, gradient: Array) -> tuple[Array, bool]:
     """The unconstrained minimiser, and whether it used all of the curvature."""
     if not isinstance(H, np.ndarray):
-        return _conjugate_gradients(*H, bend, gradient)
+        return _conjugate_gradients(H[0], H[1], bend, gradient)
     for share, ridge in _DAMPING:
         damped = _damped(H, bend, share, ridge)
         _, step, failed = dposv(damped, -gradient, lower=True, overwrite_a=True)

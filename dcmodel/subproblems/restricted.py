@@ -6,7 +6,7 @@ import numpy as np
 
 from dcmodel.arrays import Array, dense
 from dcmodel.structure.smooth import Smooth
-from dcmodel.structure.working import DENSE_LIMIT
+from dcmodel.structure.working import DENSE_LIMIT, Fit
 
 
 class State(NamedTuple):
@@ -28,7 +28,9 @@ class Restricted:
     ) -> None:
         columns = smooth.working.columns
         self.ridge, self.linear = smooth.ridge[columns], smooth.linear[columns] - tilt
-        self.grams, self.large, self.curved = [], [], []
+        self.grams: list[tuple[float, Array]] = []
+        self.large: list[tuple[float, Fit]] = []  # quadratic, but with no Gram matrix
+        self.curved: list[tuple[float, Fit]] = []
         for factor, fit in smooth.fits:
             if not careful and (gram := fit.gram):
                 self.grams.append((factor, gram[0]))
@@ -71,9 +73,8 @@ class Restricted:
         Entries without curvature get `floor`, which acts as a proximal term.
         """
         pairs = [(f, fit, fit.design.offset) for f, fit in self.large]
-        pairs += [
-            (*term, u) for term, u in zip(self.curved, state.predictors, strict=True)
-        ]
+        for (factor, fit), u in zip(self.curved, state.predictors, strict=True):
+            pairs.append((factor, fit, u))
         factors = []
         for factor, fit, u in pairs:
             rows = fit.rows[free]

@@ -67,9 +67,8 @@ class ScaledProblem:
         return penalty.g, program.gamma, program.beta is None
 
     def serves(self, program: Program, x: Array) -> bool:
-        return (
-            self.key == self.key_of(program) and (np.abs(x) <= 100 * self.units).all()
-        )
+        is_near = bool((np.abs(x) <= 100 * self.units).all())
+        return is_near and self.key == self.key_of(program)
 
     def terms(self, program: Program, piece: Piece, keep_signs: bool = False) -> Terms:
         xi, slope = program.penalty.separable.xi, piece.slope

@@ -4,6 +4,8 @@ Successive subproblems differ only in costs and bounds, so the simplex method ca
 basis from one to the next. It needs a few pivots, and ends on an exact vertex.
 """
 
+from typing import Any
+
 import highspy
 import numpy as np
 import scipy.sparse as sp
@@ -37,7 +39,7 @@ class Simplex(Backend):
         return 0 < rows <= _MOST_ROWS and all(atom.polyhedral for atom in atoms)
 
     def cost(self, program: Program) -> float:
-        return 4 + program.data_size / 2e3
+        return 8 + program.data_size / 2e3
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         compiled = self._conic.compiled(program, piece.anchor)
@@ -51,7 +53,11 @@ class _Basis:
 
     def __init__(self, compiled: Compiled) -> None:
         self.compiled, self.highs = compiled, highspy.Highs()
-        options = {"output_flag": False, "presolve": "off", "simplex_strategy": 0}
+        options: dict[str, Any] = {
+            "output_flag": False,
+            "presolve": "off",
+            "simplex_strategy": 0,
+        }
         options |= {
             f"{side}_feasibility_tolerance": 1e-10 for side in ("primal", "dual")
         }
@@ -83,6 +89,15 @@ class _Basis:
             len(cost), cost, least, most, A.nnz, A.indptr[:-1], A.indices, A.data
         )
 
+    def _hold(self, entries: Array) -> Array:
+        fresh = entries[~np.isin(entries, self.held)]
+        if len(fresh):
+            both = self.A[:, fresh.repeat(2)]
+            both.data *= np.tile([1.0, -1.0], len(fresh)).repeat(np.diff(both.indptr))
+            self._add(both, *np.zeros((2, 2 * len(fresh))))
+            self.held = np.concatenate([self.held, fresh])
+        return self.held
+
     def solve(self, program: Program, piece: Piece) -> Array | None:
         compiled, highs, region = self.compiled, self.highs, program.region
         linear, l1 = compiled.terms(program, piece).cost
@@ -92,10 +107,7 @@ class _Basis:
         least, most = np.maximum(-most[:, ::-1], 0.0), np.maximum(most, 0.0)
         entering = nonzeros((piece.anchor != 0) | (len(l1) <= 60))
         while True:
-            fresh = np.setdiff1d(entering, self.held)
-            both = sp.kron(self.A[:, fresh], [[1.0, -1.0]], format="csc")
-            self._add(both, *np.zeros((2, 2 * len(fresh))))
-            self.held = held = np.concatenate([self.held, fresh])
+            held = self._hold(entering)
             columns = self.first + np.arange(2 * len(held))
             highs.changeColsCost(len(columns), columns, cost[held].ravel())
             highs.changeColsBounds(

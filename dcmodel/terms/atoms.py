@@ -136,7 +136,8 @@ class TopSum(Trimmed):
 
 def without_cone_form(expression: cp.Expression) -> cp.Expression | None:
     """A subexpression that a convex solver could not be given, if there is one."""
-    seen, waiting = set(), [expression]
+    seen: set[int] = set()
+    waiting = [expression]
     while waiting:
         node = waiting.pop()
         if isinstance(node, NumericAtom) and not node.is_constant():

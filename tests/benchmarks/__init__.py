@@ -6,7 +6,7 @@ one, write the module and name it in ``SUITES``.
 
 from dataclasses import dataclass
 
-SUITES = ("constrained", "paths", "scale", "search", "wide")
+SUITES = ("constrained", "paths", "scale", "search", "wide", "estimators", "eigen")
 
 
 @dataclass(frozen=True)
