@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 
 from dcmodel.arrays import finite_array
 from dcmodel.certify.verdict import certify_given
-from dcmodel.descent.driver import TOLERANCE, Driver, Settings
+from dcmodel.descent.driver import Driver
+from dcmodel.descent.settings import TOLERANCE, Settings
 from dcmodel.descent.threshold import zero_threshold
 from dcmodel.errors import ConvergenceWarning, ModelError
 from dcmodel.pieces.active import ActivePieces, Piece
@@ -156,7 +157,13 @@ class BaseModel:
 
     @_quiet
     def path(
-        self, parameter: cp.Parameter, values: Any, *, start: Any = None, **options: Any
+        self,
+        parameter: cp.Parameter,
+        values: Any,
+        *,
+        start: Any = None,
+        until: Callable[[Result], bool] | None = None,
+        **options: Any,
     ) -> Path:
         """w*(θ) for each value θ of a Parameter: warm-started, and each one certified.
 
@@ -170,6 +177,8 @@ class BaseModel:
             Taken in order. Go from sparse solutions to dense ones.
         start : point, optional
             The start for the first value.
+        until : callable, optional
+            Ends the path after the first `Result` for which it returns true.
         **options
             As for `solve`. `time_limit` is for the whole path, which it cuts short.
 
@@ -183,25 +192,28 @@ class BaseModel:
         deadline, solver = settings.deadline(), Solver(settings.solver)
         results: list[Result] = []
         x = None if start is None else self._declaration.layout.flatten(start)
+        interrupted = False
         with self._varying(parameter) as program_at:
             try:
                 for value in tqdm(values, delay=1, disable=None, leave=False):
-                    driver = Driver(
-                        self._declaration, program_at(value), settings, solver
-                    )
-                    results.append(driver.solve(x, deadline, warm=bool(results)))
+                    program = program_at(value)
+                    driver = Driver(self._declaration, program, settings, solver)
+                    result = driver.solve(x, deadline, warm=bool(results))
+                    results.append(result)
                     x = driver.x
-                    if results[-1].status in (Status.INTERRUPTED, Status.TIME_LIMIT):
+                    cut_short = result.status in (Status.INTERRUPTED, Status.TIME_LIMIT)
+                    if cut_short or (until is not None and until(result)):
                         break
             except KeyboardInterrupt:
                 if not results:
                     raise
+                interrupted = True
         failed = [result for result in results if result.status != Status.CONVERGED]
         if failed:
             _warn(
                 f"The path, at {len(failed)} of its {len(values)} values,", failed[-1]
             )
-        elif len(results) < len(values):
+        elif interrupted:
             warnings.warn("The path was interrupted.", ConvergenceWarning, stacklevel=3)
         _assign(parameter, values[len(results) - 1])
         self._publish(results[-1])

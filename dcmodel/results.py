@@ -192,7 +192,8 @@ class Iteration(Located):
     number : int
         0 for the start.
     move : str
-        "start", "step", "near piece", "certificate", "escape" or "search".
+        "start", "step", "near piece", "certificate",
+        "polish", "escape" or "search".
     active_pieces : int or float
         How many pieces were active at the point before.
     trials : tuple of (str, float)

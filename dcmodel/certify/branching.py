@@ -31,8 +31,7 @@ def branch_and_bound(directional: Directional, tolerance: float) -> Slope | None
     share = selector(first + t.ties + np.arange(t.candidates), width)
     chosen = selector(width - t.candidates + np.arange(t.candidates), width)
 
-    reach, unit = reaches(t, extent)
-    unit = np.where(unit > 0, unit, 1.0)
+    unit = reaches(t, extent)
     direct = scale_rows(1 / unit[t.owner], scale_columns(t.rows, extent))
     inner = scale_rows(1 / unit[t.owner], scale_columns(t.inner, unit))
     move = direct @ (up - down) + inner @ tie

@@ -34,16 +34,14 @@ class Slope(NamedTuple):
     multiplier: float  # of the budget
 
 
-def reaches(tangent: Tangent, extent: Array) -> tuple[Array, Array]:
-    """Bounds on the moves of candidates and ties, when |d| <= extent."""
-    t = tangent
+def reaches(t: Tangent, extent: Array) -> Array:
+    """A positive bound on the move of each tie, when |d| <= extent."""
     direct, ties = abs(t.rows) @ extent, np.zeros(t.ties)
-    candidates = direct
     for _ in t.layers:
         candidates = direct + abs(t.inner) @ ties
         largest = np.maximum.reduceat(candidates, np.cumsum(t.sizes) - t.sizes)
         ties = largest * np.where(t.take, t.take, np.sqrt(t.sizes))
-    return direct + abs(t.inner) @ ties, ties
+    return np.where(ties > 0, ties, 1.0)
 
 
 class Directional:
@@ -78,8 +76,7 @@ class Directional:
     def _lift(self, t: Tangent, roots: Matrix) -> tuple[Matrix, Matrix]:
         """Columns for ties, thresholds and overshoots, each scaled to lie in [-2, 2]."""
         size = len(self.extent)
-        unit = reaches(t, self.extent)[1]
-        unit = np.where(unit > 0, unit, 1.0)
+        unit = reaches(t, self.extent)
         many = np.flatnonzero(t.take > 1)
         among = np.flatnonzero(t.take[t.owner] > 1)
         width = size + t.ties + len(many) + len(among)

@@ -14,7 +14,7 @@ from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.tangent import TIE
 from dcmodel.structure.program import Program
-from dcmodel.subproblems.polish import Face
+from dcmodel.subproblems.face import Face
 
 _SATURATED = 15.0  # exp(-15) is about the tolerance
 
@@ -58,7 +58,7 @@ def escape_direction(program: Program, x: Array) -> Array | None:
     face = Face(program, x, TIE)
     t, free = face.tangent, face.free
     flat = face.penalty_slope == 0 if program.gamma else np.ones(len(free), bool)
-    columns, units = free[flat], face.units[free[flat]]
+    columns, units = free[flat], program.units[free[flat]]
     if not len(columns) or len(columns) > 2000:
         return None
     pinned, growing = [dense(t.rows[:, columns])], []
@@ -109,15 +109,12 @@ def escape_direction(program: Program, x: Array) -> Array | None:
     return direction if falls else None
 
 
-def farthest(program: Program, x: Array, direction: Array) -> Array | None:
-    """The last feasible point along the direction, or None if there is no last."""
-    region = program.region
-    direction = np.where(
-        np.abs(direction / program.units)
-        > 1e-12 * np.abs(direction / program.units).max(),
-        direction,
-        0,
-    )
+def end_of_escape(program: Program, x: Array) -> Array | None:
+    """The last point of W along the direction of escape, or None if there is no last."""
+    region, direction = program.region, escape_direction(program, x)
+    assert direction is not None
+    size = np.abs(direction / program.units)
+    direction = np.where(size > 1e-12 * size.max(), direction, 0.0)
     low, high = 0.0, 1e9
     if region.contains(program.at(x + high * direction)):
         return None

@@ -18,7 +18,10 @@ MAX_PIECES = 1000
 
 
 class Evidence(NamedTuple):
-    """What a test showed. A failure names a piece, and perhaps a way down on it."""
+    """What a test showed. A failure names a piece, and perhaps a way down on it.
+
+    A pass may name a direction too: one that falls, but within the tolerance.
+    """
 
     passed: bool
     method: str
@@ -26,6 +29,10 @@ class Evidence(NamedTuple):
     covered: Any
     piece: Piece | None = None
     direction: Array | None = None
+
+    @property
+    def refutes(self) -> bool:
+        return not self.passed and self.direction is not None
 
 
 class FirstOrder:
@@ -40,7 +47,8 @@ class FirstOrder:
         rates, pieces, program = self.rates, self.pieces, self.rates.program
         box = rates.box_test(pieces.slope_range, self.tolerance)
         if box.residual <= self.tolerance:
-            return Evidence(True, "box test", box.residual, pieces.count)
+            hint = box.descent * program.units**2 if box.is_marginal else None
+            return Evidence(True, "box test", box.residual, pieces.count, None, hint)
         descent = np.nan_to_num(box.descent) * program.units
         if rates.is_separable:
             falling = np.flatnonzero(descent)
@@ -66,11 +74,11 @@ class FirstOrder:
                 return Evidence(True, method, slope.residual, pieces.count)
             if slope is not None:  # its direction is a good guess at the worst piece
                 guess = self._piece(pieces.steepest(slope.direction))
-                if guess.direction is not None:
+                if guess.refutes:
                     return guess
         if pieces.count <= FEW_PIECES:
             return each_piece(pieces, self._piece, FEW_PIECES)
-        if (guess := self._piece(pieces.steepest(descent))).direction is not None:
+        if (guess := self._piece(pieces.steepest(descent))).refutes:
             return guess
         for method, slope in self._exact_tests():
             if slope is not None and slope.residual <= self.tolerance:
@@ -108,7 +116,8 @@ class FirstOrder:
     def _piece(self, piece: Piece) -> Evidence:
         slope = self.slope(piece)
         if slope.residual <= self.tolerance:
-            return Evidence(True, "enumeration", slope.residual, 1)
+            hint = slope.direction if slope.found > 1e-13 else None
+            return Evidence(True, "enumeration", slope.residual, 1, None, hint)
         if slope.found > self.tolerance / 2:
             return Evidence(
                 False, "enumeration", slope.found, 1, piece, slope.direction
@@ -127,7 +136,7 @@ def each_piece(
     ):
         evidence = test(piece)
         covered += evidence.covered
-        if evidence.direction is not None:
+        if evidence.refutes:
             return evidence._replace(covered=covered)
         if worst is None or (worst.passed, -worst.residual) > (
             evidence.passed,

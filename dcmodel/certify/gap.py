@@ -1,44 +1,57 @@
 """The subproblem test, for atoms and cones that have no first-order rule."""
 
+from functools import partial
+
 import numpy as np
 
 from dcmodel.certify.first_order import Evidence, each_piece
+from dcmodel.certify.rates import Rates
+from dcmodel.errors import UnboundedError
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.conic import Conic
 
 MAX_SUBPROBLEMS = 200
+GAP_METHODS = "subproblems", "loss subproblem"
 
 
 def gap_tolerance(tolerance: float) -> float:
     return tolerance / 10
 
 
-def subproblem_test(
-    program: Program, pieces: ActivePieces, tolerance: float, conic: Conic
-) -> Evidence:
+def subproblem_test(rates: Rates, tolerance: float, conic: Conic) -> Evidence:
     """Does x solve (4) for every piece, to within a share of the objective's size?"""
-    x, tolerance = pieces.x, gap_tolerance(tolerance)
-
-    def test(problem: Program, piece: Piece) -> Evidence:
-        convex = problem.linearised(piece.slope, piece.constant)
-        answer = conic.solve(convex, piece)
-        if answer.status not in ("solved", "inaccurate"):
-            return Evidence(False, "subproblems", np.inf, 0, piece)
-        gain = (convex.merit(x) - convex.merit(answer.x)) / answer.size
-        # An answer worse than x is as inaccurate as it is worse.
-        residual = abs(gain) + answer.error / answer.size
-        if gain > tolerance:
-            return Evidence(False, "subproblems", gain, 1, piece, answer.x - x)
-        passed = residual <= tolerance
-        return Evidence(
-            passed, "subproblems", residual, int(passed), None if passed else piece
-        )
-
-    penalty = program.penalty
-    if pieces.count > 1 and penalty.nonneg and penalty.value(x) <= 0:
+    program, pieces, x = rates.program, rates.pieces, rates.x
+    test = partial(_solves, conic, gap_tolerance(tolerance))
+    is_slack = program.beta is not None and not rates.budgeted
+    at_floor = program.penalty.nonneg and program.penalty.value(x) <= 0
+    if is_slack or (at_floor and pieces.count > 1):
         loss_alone = program.unpenalised()
         evidence = test(loss_alone, ActivePieces(loss_alone, x).steepest())
         if evidence.passed:
-            return evidence._replace(method="loss minimum", covered=pieces.count)
-    return each_piece(pieces, lambda piece: test(program, piece), MAX_SUBPROBLEMS)
+            return evidence._replace(method="loss subproblem", covered=pieces.count)
+        if is_slack:
+            return evidence._replace(piece=pieces.steepest())
+    return each_piece(pieces, partial(test, program), MAX_SUBPROBLEMS)
+
+
+def _solves(conic: Conic, tolerance: float, program: Program, piece: Piece) -> Evidence:
+    convex, x = program.linearised(piece.slope, piece.constant), piece.anchor
+    try:
+        answer = conic.solve(convex, piece)
+    except UnboundedError:
+        answer = None
+    if answer is None or answer.status not in ("solved", "inaccurate"):
+        return Evidence(False, "subproblems", np.inf, 0, piece)
+    merit = convex.merit(x)
+    gain = merit - convex.merit(answer.x)
+    # An answer worse than x is as inaccurate as it is worse.
+    residual = (abs(gain) + answer.error) / answer.size
+    # One huge entry inflates the size, so the objective's own value counts too.
+    if gain > min(tolerance * answer.size, 10 * answer.error + tolerance * abs(merit)):
+        return Evidence(False, "subproblems", residual, 1, piece, answer.x - x)
+    resolved = answer.error <= 1e-4 * abs(merit) or abs(merit) <= 1e-12 * answer.size
+    passed = residual <= tolerance and resolved
+    return Evidence(
+        passed, "subproblems", residual, int(passed), None if passed else piece
+    )

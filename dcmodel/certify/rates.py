@@ -9,8 +9,9 @@ import scipy.sparse as sp
 from dcmodel.arrays import Array, dense, nonzeros, support_of
 from dcmodel.certify.prices import MOST, fit_prices, two_way_kinks
 from dcmodel.certify.scales import CANCELLED, gradient_scales
+from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.linear import Linear, stack
-from dcmodel.graph.point import Evaluation
+from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import TIE, Tangent
 from dcmodel.structure.program import Program
@@ -30,6 +31,7 @@ class BoxTest(NamedTuple):
     residual: float
     descent: Array
     multiplier: float
+    is_marginal: bool = False  # is the residual well above rounding error?
 
 
 class Rates:
@@ -46,7 +48,9 @@ class Rates:
         if len(region.b):
             self.rows = nonzeros(region.equal | self._is_active(region.linear))
         if region.curved.size:
-            self.curved = region.curved.take(nonzeros(self._is_active(region.curved)))
+            self.curved = region.curved.take(
+                nonzeros(self._is_active(region.curved))
+            ).pruned()
         self.rest_of_g = self.budgeted and bool(program.penalty.g_rest.blocks)
         # Is the convex part smooth, with linear rows at most?
         self.is_plain = program.smooth is not None and not (
@@ -55,6 +59,15 @@ class Rates:
 
     def _is_active(self, rows: Linear) -> Array:
         return self.point.value(rows) >= -_ACTIVE * self.point.magnitude(rows)
+
+    @property
+    def has_slopes(self) -> bool:
+        """Does everything that binds here have a first-order rule, and a finite slope?"""
+        if self.is_plain:
+            return True
+        binding = self.program.convex, self.curved, self.program.penalty.g_rest
+        known = not any(isinstance(atom, Opaque) for atom in atoms_in(*binding))
+        return known and bool(np.isfinite(self.root_gradients).all())
 
     @cached_property
     def point(self) -> Evaluation:
@@ -142,11 +155,11 @@ class Rates:
         ):
             least = smooth.least_sensitivity(self.x, falling, gradient)
             residual = (rate / least / self.program.resolution[falling]).max()
-        if not residual <= tolerance / 10:
-            residual = (rate / self.scale(falling)).max()
-        return BoxTest(
-            float(residual) if residual < np.inf else np.inf, descent, multiplier
-        )
+        if residual <= tolerance / 10:
+            return BoxTest(float(residual), descent, multiplier)
+        residual = float((rate / self.scale(falling)).max())
+        residual = np.inf if np.isnan(residual) else residual
+        return BoxTest(residual, descent, multiplier, residual > 1e-11)
 
     def axes(self, slopes: Range) -> Axes:
         program = self.program

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
-from dcmodel.certify.escape import escape_direction, farthest
+from dcmodel.certify.escape import end_of_escape
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import SEPARATION, certify
 from dcmodel.pieces.active import ActivePieces, Piece
@@ -24,7 +24,8 @@ from dcmodel.subproblems.solver import Solver
 
 _ALL_PIECES = 8  # with more ε-active pieces than this, draw some at random
 _DRAWN = 2
-_PROGRESS = 1e-10
+_PROGRESS = 1e-12
+_SMALL_STEPS = 10  # from certificates, before the descent is called stalled
 _RUNAWAY = 1e20  # in natural units
 
 
@@ -59,30 +60,40 @@ class Descent:
 
     def run(self, x: Array) -> Iterator[Step | Ending]:
         """Yield each step from a feasible x, and last of all how the descent ended."""
-        program, small_steps = self.program, 0
+        small_steps, sharpened = 0, False
         while True:
-            for step in self.steps(x, thorough=not self.plain):
+            for step in () if sharpened else self.steps(x, thorough=not self.plain):
                 x = step.x
                 yield step
-            certificate, status = self.certify(x), Status.STALLED
-            y, move = certificate.better, "certificate"
-            if certificate.verdict == Verdict.STATIONARY:
-                status = Status.CONVERGED
-            elif certificate.method == SEPARATION:
-                y, move = farthest(program, x, escape_direction(program, x)), "escape"
-                status = Status.DIVERGING if y is None else status
-            elif self._has_run_away(x):
-                status, y = Status.DIVERGING, None
-            elif y is None or not self._is_progress(program.merit(x), program.merit(y)):
-                # What is left may be rounding error in the ties, which no step removes.
-                if small_steps % 5 == 0 and (sharper := polish(program, x)) is not x:
-                    y, move = sharper, "step"
-            if y is None or self.plain or small_steps == 10:
-                yield Ending(status, certificate)
+            certificate = self.certify(x)
+            onward = self._way_on(x, certificate, sharpen=not sharpened)
+            if isinstance(onward, Status):
+                yield Ending(onward, certificate)
                 return
-            small_steps += not self._is_progress(program.merit(x), program.merit(y))
-            x = y
-            yield Step(x, move)
+            if self.plain or small_steps == _SMALL_STEPS:
+                yield Ending(Status.STALLED, certificate)
+                return
+            small_steps += not self._gains(x, onward.x)
+            x, sharpened = onward.x, onward.move == "polish"
+            yield onward
+
+    def _way_on(
+        self, x: Array, certificate: Certificate, sharpen: bool
+    ) -> Step | Status:
+        """The step that the certificate points to, or the reason to stop."""
+        program, better = self.program, certificate.better
+        if certificate.verdict == Verdict.STATIONARY:
+            return Status.CONVERGED
+        if certificate.method == SEPARATION:
+            edge = end_of_escape(program, x)
+            return Status.DIVERGING if edge is None else Step(edge, "escape")
+        if self._has_run_away(x):
+            return Status.DIVERGING
+        # What is left may be rounding error in the ties, which no step removes.
+        stuck = better is None or not self._gains(x, better)
+        if stuck and sharpen and (sharper := polish(program, x)) is not x:
+            return Step(sharper, "polish")
+        return Status.STALLED if better is None else Step(better, "certificate")
 
     def steps(
         self, x: Array, thorough: bool = False, used: Piece | None = None
@@ -98,14 +109,10 @@ class Descent:
             step = None
             if used is None or not self._repeats(used, leading):
                 step = self._best(exact, [leading], "step")
-            progress = step is not None and self._is_progress(
-                merit, program.merit(step.x)
-            )
+            progress = step is not None and self._gains(x, step.x)
             if not progress and thorough and near.tangent.ties:
                 wider = self._best(near, self._some(near), "near piece")
-                if wider is not None and self._is_progress(
-                    merit, program.merit(wider.x)
-                ):
+                if wider is not None and self._gains(x, wider.x):
                     step, progress = wider, True
             # The safeguard. A step that only sharpens x may cost a rounding error.
             if step is None:
@@ -191,8 +198,9 @@ class Descent:
         dropping = partial(program.penalty.without_signs, program.penalty.separable.xi)
         return np.array_equal(dropping(old), dropping(new))
 
-    def _is_progress(self, before: float, after: float) -> bool:
-        return after < before - _PROGRESS * abs(before)
+    def _gains(self, x: Array, y: Array) -> bool:
+        before = self.program.merit(x)
+        return self.program.merit(y) < before - _PROGRESS * abs(before)
 
     def _has_run_away(self, x: Array) -> bool:
         support = support_of(x)

@@ -7,8 +7,8 @@ import numpy as np
 
 from dcmodel.certify.first_order import FirstOrder
 from dcmodel.certify.rates import Rates
-from dcmodel.descent.driver import TOLERANCE, Settings
-from dcmodel.descent.search import land
+from dcmodel.descent.settings import TOLERANCE, Settings
+from dcmodel.descent.starts import land
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Norm
 from dcmodel.graph.linear import Linear

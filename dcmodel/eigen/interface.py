@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dcmodel.arrays import finite_array
-from dcmodel.descent.driver import TOLERANCE, Settings
+from dcmodel.descent.settings import TOLERANCE, Settings
 from dcmodel.eigen.problem import Constraints, Problem
 from dcmodel.eigen.reading import read_level, read_levels, read_pencil
 from dcmodel.eigen.results import EigenPath, EigenResult

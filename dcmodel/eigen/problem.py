@@ -9,9 +9,11 @@ import cvxpy as cp
 import numpy as np
 
 from dcmodel.arrays import Array
-from dcmodel.descent.driver import Driver, Settings
+from dcmodel.descent.driver import Driver
 from dcmodel.descent.loop import Descent
-from dcmodel.descent.search import affordable, improvements, is_lower, land
+from dcmodel.descent.search import affordable, improvements, is_lower
+from dcmodel.descent.settings import Settings
+from dcmodel.descent.starts import land
 from dcmodel.eigen.forms import FORMS, Counted, Form
 from dcmodel.eigen.metric import Signs
 from dcmodel.eigen.pencil import Pencil

@@ -25,7 +25,7 @@ from sklearn.utils.validation import (
 
 import dcmodel as dc
 from dcmodel.arrays import Array
-from dcmodel.descent.driver import TOLERANCE
+from dcmodel.descent.settings import TOLERANCE
 from dcmodel.estimators.names import (
     CLASSIFICATION_LOSSES,
     REGRESSION_LOSSES,

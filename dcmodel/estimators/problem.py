@@ -12,8 +12,6 @@ from dcmodel.arrays import Array
 from dcmodel.estimators.names import PENALTIES, term
 from dcmodel.estimators.samples import Columns, Samples, measure
 
-_STRIDE = 5  # values of a path between looks for separation
-
 
 class Fit(NamedTuple):
     """A result, with its point in the data's units."""
@@ -72,23 +70,16 @@ class Problem:
 
     def path(self, grid: Array, from_zero: bool, **options: Any) -> list[Fit]:
         """A fit at each value. Once the classes are separated, the last is repeated."""
-        stride, fits = _STRIDE if self.separable else len(grid), list[Fit]()
         zero = {v: np.zeros(v.shape) for v in self.model.variables}
-        origin = zero if from_zero else None
-        while (done := len(fits)) < len(grid):
-            # Resuming at the last value makes the stretches one warm-started path.
-            first, start = (done - 1, fits[-1].result) if fits else (0, origin)
-            values = grid[first : done + stride]
-            path = self._run(
-                self.model.path, self.level, values, start=start, **options
-            )
-            if len(path) < len(values):
-                raise KeyboardInterrupt
-            for result in path.results[done - first :]:
-                fits.append(self._fit(result))
-                if self.separable and self._separates(result):
-                    return fits + fits[-1:] * (len(grid) - len(fits))
-        return fits
+        until = self._separates if self.separable else None
+        start = zero if from_zero else None
+        path = self._run(
+            self.model.path, self.level, grid, start=start, until=until, **options
+        )
+        if len(path) < len(grid) and not (until and until(path.results[-1])):
+            raise KeyboardInterrupt
+        fits = [self._fit(result) for result in path]
+        return fits + fits[-1:] * (len(grid) - len(fits))
 
     def lam_max(self) -> float:
         """The least lam that leaves no coefficient, or else the free lasso's."""

@@ -11,6 +11,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.wraps import nonneg_wrap
 from scipy.special import logsumexp, softmax
 
 from dcmodel.arrays import Array, Matrix, selector
@@ -89,6 +90,7 @@ class Atom(Node):
         """Row by row, weight * (diag(diagonal) - rows rowsᵀ)."""
         owner = np.repeat(np.arange(self.size), self.width)
         outer = selector(owner, self.size, rows.ravel())
+        outer.eliminate_zeros()
         first = sp.diags_array((weight[:, None] * diagonal).ravel())
         return first - outer @ sp.diags_array(weight) @ outer.T
 
@@ -332,11 +334,21 @@ class Opaque(Atom):
         self.sign = -1 if concave else 1
 
     def value(self, u: Array) -> Array:
+        value = self._numeric(u)
+        # At 0/0, on the edge of the domain, the value is the limit from inside.
+        return self._numeric(u + 1e-300) if np.isnan(value).any() else value
+
+    def _numeric(self, u: Array) -> Array:
         return np.ravel(self.template.numeric(self.arguments(u.ravel(), np.reshape)))
 
     def express(self, u: cp.Expression, unit: float) -> cp.Expression:
         arguments = self.arguments(unit * u, cp.reshape)
-        copy = self.template.copy([cp.Expression.cast(a) for a in arguments])
+        pairs = zip(map(cp.Expression.cast, arguments), self.template.args, strict=True)
+        signed = [
+            nonneg_wrap(new) if old.is_nonneg() and not old.is_constant() else new
+            for new, old in pairs
+        ]
+        copy = self.template.copy(signed)
         return cp.vec(copy, order="C")
 
     def arguments(self, u: Any, reshape: Any) -> list[Any]:

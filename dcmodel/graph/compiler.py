@@ -157,7 +157,9 @@ class Compiler:
             case cp.Power() if e.p.value == 2 and _is_two_norm(first):
                 return self._squares(first)
             case cp.quad_over_lin() if e.args[1].is_constant():
-                return self._squares(e).scaled(1 / float(e.args[1].value))
+                if not (divisor := np.asarray(e.args[1].value).item()) > 0:
+                    raise ModelError(f"{e} needs a positive denominator.")
+                return self._squares(e).scaled(1 / divisor)
             case cp.QuadForm() if e.args[1].is_constant():
                 sign = 1.0 if e.is_atom_convex() else -1.0
                 atom = Quadratic(1, self(first), sign * _matrix(e.args[1]))

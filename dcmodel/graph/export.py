@@ -24,8 +24,11 @@ class Exporter:
         self.z = cp.Variable(len(units))
         self.constraints: list[cp.Constraint] = []
         self._lifted: dict[Node, cp.Expression] = {}
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], len(units))
-        step = signs * units / np.sqrt(len(units))
+        # Of unequal lengths, so that differences of entries do not cancel.
+        rng, size = np.random.default_rng(0), len(units)
+        step = (
+            rng.choice([-1, 1], size) * rng.uniform(0.5, 1.5, size) * units / size**0.5
+        )
         self._probes = [Evaluation(centre + k * step) for k in (0, 1, -1)]
 
     def spread(self, function: Linear) -> float:
@@ -38,7 +41,8 @@ class Exporter:
 
     def _typical(self, quantity: Callable[[Evaluation], Array]) -> float:
         values = np.ravel([quantity(probe) for probe in self._probes])
-        values = np.abs(values[np.isfinite(values) & (values != 0)])
+        values = np.abs(values[np.isfinite(values)])
+        values = values[values > 1e-10 * values.max(initial=0.0)]
         return float(np.quantile(values, 0.75)) if len(values) else 1.0
 
     def row_sizes(self, function: Linear) -> Array:

@@ -228,6 +228,10 @@ class Linear:
             return self
         return Linear([block.take(rows) for block in self.blocks], self.offset[rows])
 
+    def pruned(self) -> "Linear":
+        """Without the blocks that have no entries."""
+        return Linear([b for b in self.blocks if b.triplets()[2].any()], self.offset)
+
     def left(self, matrix: Matrix) -> "Linear":
         offset = (
             matrix @ self.offset if self.offset.any() else np.zeros(matrix.shape[0])

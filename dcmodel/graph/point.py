@@ -59,7 +59,7 @@ class Evaluation:
         if isinstance(node, Opaque):
             return np.abs(self.output(node)) + self.row_magnitudes(node).mean()
         inner = self.row_magnitudes(node)
-        carried = (node.sensitivity(self.rows(node), inner) * inner).sum(axis=1)
+        carried = (node.sensitivity(self.rows(node), 1e-10 * inner) * inner).sum(axis=1)
         carried = np.where(np.isfinite(carried), carried, 0.0)
         return np.maximum(np.abs(self.output(node)), carried)
 

@@ -214,8 +214,13 @@ class Tangent:
         seed = selector(rows, function.size)
         return Tangent(function, self.point, None, seed).gradient[:, columns]
 
-    def hessian(self, multipliers: Array, columns: Array) -> Matrix:
-        """Part of the Hessian of multipliers @ (the roots, then the candidates)."""
+    def hessian(
+        self, multipliers: Array, columns: Array, convex: bool = False
+    ) -> Matrix:
+        """Part of the Hessian of multipliers @ (the roots, then the candidates).
+
+        `convex` leaves out the concave terms.
+        """
         total = sp.csr_array((len(columns), len(columns)))
         for atom, seed, first, kinks, _ in self.visits:
             if seed.ndim == 1:
@@ -224,6 +229,8 @@ class Tangent:
                 weight = multipliers[first : first + seed.shape[0]] @ seed
             if kinks is not None:
                 weight[kinks.outputs] = 0.0
+            if convex:
+                weight[atom.sign * weight < 0] = 0.0
             inner = (
                 None if atom.polyhedral else atom.hessian(self.point.rows(atom), weight)
             )

@@ -7,12 +7,14 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.perspective import PerspectiveAtom
 
 from dcmodel.errors import ModelError
 
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000  # counting a shared subexpression each time that it is used
 
+_READABLE = cp.atoms.atom.Atom, cp.Parameter, cp.Constraint
 _UNSUPPORTED = {
     "integer": "W must be convex; relax it to bounds",
     "boolean": "W must be convex; relax it to bounds=[0, 1]",
@@ -68,8 +70,12 @@ def scalar_expression(value: Any, role: str) -> cp.Expression:
 
 
 def constraint_list(constraints: Any) -> list[cp.Constraint]:
-    listed = [constraints] if isinstance(constraints, cp.Constraint) else constraints
-    listed = [] if listed is None else list(listed)
+    if constraints is None:
+        return []
+    is_list = isinstance(constraints, Iterable) and not isinstance(
+        constraints, cp.Expression
+    )
+    listed = list(constraints) if is_list else [constraints]
     for constraint in listed:
         if not isinstance(constraint, cp.Constraint):
             raise ModelError(f"{constraint!r} is not a cvxpy constraint.")
@@ -86,6 +92,11 @@ def check_nodes(nodes: Iterable[Any], role: str) -> None:
                     raise ModelError(f"The variable {node} is {attribute}: {remedy}.")
         elif isinstance(node, cp.Constant):
             check_numbers(node.value, f"The data in the {role}", role == "constraints")
+        elif isinstance(node, PerspectiveAtom) or not isinstance(node, _READABLE):
+            raise ModelError(
+                f"The {role} uses {type(node).__name__}, which hides a problem of its "
+                "own. Write it out with variables and constraints."
+            )
         elif isinstance(node, cp.AddExpression | cp.multiply):
             _check_broadcast(node, role)
 

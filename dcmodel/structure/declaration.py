@@ -163,8 +163,8 @@ class Declaration:
                 self._values[key] = np.array(dense(value))
                 self._compile.forget(parameter)
                 changed.add(key)
-        if changed & self._moves_region:
-            self._region = None
+                if key in self._moves_region:
+                    self._region = None
         return changed
 
     def _read_penalty(self) -> Penalty:

@@ -126,6 +126,7 @@ class Penalty:
         )
         self.g_rest, self.h_rest = Linear(g_rest, g.offset), Linear(h_rest, h.offset)
         self.is_separable = not (g_rest or h_rest)
+        self.couples_entries = bool(h_rest and not g_rest)  # as K-sparsity does
 
     def value(self, x: Array) -> float:
         if not self.is_separable:
@@ -213,7 +214,7 @@ class _Retuned(Penalty):
     ) -> None:
         self.separable, self._recompile = separable, recompile
         self.g_rest, self.h_rest, self._excesses = old.g_rest, old.h_rest, old._excesses
-        self.nonneg, self.is_separable = old.nonneg, True
+        self.nonneg, self.is_separable, self.couples_entries = old.nonneg, True, False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._recompile(), name)

@@ -41,7 +41,7 @@ class Program:
     # What programs that differ only in their penalty or bounds can share.
     shared: dict[Any, Any] = field(default_factory=dict)
     deadline: float = np.inf
-    _merit: tuple[Any, float] = field(default=(None, 0.0), init=False)
+    _merits: tuple[tuple[Array, float], ...] = field(default=(), init=False)
 
     def time_left(self) -> float:
         """Seconds until the deadline; raises `OutOfTime` once it has passed."""
@@ -118,9 +118,11 @@ class Program:
 
     def merit(self, x: Array) -> float:
         """The objective less the loss's constant; infinite outside its domain."""
-        if self._merit[0] is not x:
-            self._merit = x, self._evaluate(x)
-        return self._merit[1]
+        for known, merit in self._merits:
+            if known is x:
+                return merit
+        self._merits = (x, self._evaluate(x)), *self._merits[:1]
+        return self._merits[0][1]
 
     def _evaluate(self, x: Array) -> float:
         if self.smooth_loss is not None:
@@ -135,7 +137,10 @@ class Program:
         terms = Linear(self.loss.blocks, np.zeros(1)) + self.penalty.declared.scaled(
             self.gamma
         )
-        return 1e-15 * float(Evaluation(x).magnitude(terms)[0])
+        # Where the fit is exact the terms vanish, so its size at the origin counts too.
+        origin = abs(self.merit(self.region.clip(np.zeros(self.size))))
+        floor = 1e-24 * origin if np.isfinite(origin) else 0.0
+        return 1e-15 * float(Evaluation(x).magnitude(terms)[0]) + floor
 
     def objective(self, x: Array) -> float:
         return self.merit(x) + float(self.loss.offset[0])

@@ -83,14 +83,14 @@ class Region:
                 excess = np.where(equal, np.abs(excess), excess)
                 if not (excess <= tolerance * point.magnitude(rows)).all():
                     return False
-        return all(_inside(cone, point) for cone in self.cones)
+        return all(_inside(cone, point, 100 * tolerance) for cone in self.cones)
 
 
-def _inside(cone: Opaque, point: Evaluation) -> bool:
+def _inside(cone: Opaque, point: Evaluation, tolerance: float) -> bool:
     unit = point.row_magnitudes(cone).max() or 1.0
     argument = cp.Constant(point.rows(cone).ravel() / unit)
     # No polish reaches these cones, so they hold only to a solver's accuracy.
-    return bool(np.max(cone_constraint(cone, argument, unit).violation()) <= 1e-7)
+    return bool(np.max(cone_constraint(cone, argument, unit).violation()) <= tolerance)
 
 
 def implicit_constraints(variable: cp.Variable) -> list[cp.Constraint]:

@@ -37,12 +37,9 @@ def _estimates(loss: Linear, penalty: Penalty, region: Region) -> Iterator[Array
     yield _from_rows(region, region.equal)
     yield _from_offsets(penalty.declared, size)
     yield _from_curvature(loss, penalty.separable.xi)
-    yield _from_rows(region, ~region.equal)
-    yield _from_offsets(region.curved, size)
-    for block in region.curved.blocks:  # ‖Ax‖ <= r
-        if isinstance(block.source, Atom):
-            radius = np.abs(region.curved.offset).max()
-            yield radius / _column_norms(block.source.argument, size)
+    # A loose limit, such as 1e15, says nothing of where the solution lies.
+    limits = np.minimum(_from_rows(region, ~region.equal), _from_balls(region, size))
+    yield np.where(limits < 1e6, limits, np.inf)
     yield _from_folds(penalty)
 
 
@@ -51,22 +48,37 @@ def _column_norms(function: Linear, size: int) -> Array:
     return sum(direct, np.zeros(size))
 
 
+def _coverage(function: Linear, size: int) -> Array:
+    """The share of the rows that each entry reaches, where no matrix spreads it."""
+    share = np.zeros(size)
+    for block in function.blocks:
+        if isinstance(block.source, Input) and block.matrix is None:
+            share += np.bincount(block.entries, minlength=size) / block.size
+    return np.where(share > 0, np.minimum(share, 1.0), 1.0)
+
+
 def _from_offsets(function: Linear, size: int) -> Array:
     """For f(Ax + b): the move of each entry that is as large as b."""
     units = np.full(size, np.inf)
     for atom in atoms_in(function):
-        offset = atom.argument.offset
-        if any(
-            b.matrix is None and b.size > b.source.size for b in atom.argument.blocks
+        offset, blocks = atom.argument.offset, atom.argument.blocks
+        if any(b.matrix is None and b.size > b.source.size for b in blocks) and np.ptp(
+            offset
         ):
-            offset = offset - offset.mean() if offset.std() else offset  # an intercept
+            offset = offset - np.median(offset)  # an intercept will take the middle
         target = np.linalg.norm(offset)
+        if (
+            target and getattr(atom, "function", None) != Square()
+        ):  # it ignores outliers
+            sizes = np.abs(offset[offset != 0])
+            target = min(target, 10 * np.median(sizes) * np.sqrt(len(sizes)))
         if isinstance(atom, LogSumExp) or (
             isinstance(atom, Entrywise) and atom.function.tails
         ):
             target = np.sqrt(len(offset))
         if target:
-            units = np.minimum(units, target / _column_norms(atom.argument, size))
+            reached = target * np.sqrt(_coverage(atom.argument, size))
+            units = np.fmin(units, reached / _column_norms(atom.argument, size))
     return units
 
 
@@ -75,6 +87,21 @@ def _from_rows(region: Region, chosen: Array) -> Array:
     if not len(rows):
         return np.full(len(region.lower), np.inf)
     return 1 / dense((abs(region.A[rows]) / np.abs(region.b[rows, None])).max(axis=0))
+
+
+def _from_balls(region: Region, size: int) -> Array:
+    """For rows such as ‖Ax - b‖ <= r: the move that is as large as b, or else as r."""
+    units = np.full(size, np.inf)
+    for block in region.curved.blocks:
+        radii = np.abs(region.curved.offset[block.triplets()[0]])
+        if isinstance(block.source, Atom) and radii.any():
+            radius = radii[radii > 0].min()
+            squared = getattr(block.source, "function", None) == Square()
+            radius **= 0.5 if squared or isinstance(block.source, Quadratic) else 1
+            units = np.minimum(
+                units, radius / _column_norms(block.source.argument, size)
+            )
+    return np.minimum(units, _from_offsets(region.curved, size))
 
 
 def _from_curvature(loss: Linear, xi: Array) -> Array:

@@ -50,18 +50,29 @@ class ConeProgram:
     # Norms that the cones add to the cost, so that a group at rest is priced whole.
     groups: Groups | None = None
 
-    def solve(self, working: Array, time_left: Callable[[], float]) -> Solution:
-        """Start from the columns marked; the others rest at their value nearest 0."""
+    def solve(
+        self, working: Array, time_left: Callable[[], float], hasty: bool = False
+    ) -> Solution:
+        """Start from the columns marked; the others rest at their value nearest 0.
+
+        Degenerate duals keep naming columns that then do not move. `hasty` stops at
+        the first such round, for callers who have a sharper test of their own.
+        """
         rest = np.clip(0.0, self.lower, self.upper)
         movable = self.lower < self.upper
         working = movable & (working | ((~working).sum() <= _ALL_AT_ONCE))
-        rounds = 0
+        rounds, before = 0, np.full(len(rest), np.inf)
         while True:
             rounds += 1
             solution = self._restricted(np.flatnonzero(working), rest, time_left())
             outside = movable & ~working
             if not outside.any() or solution.status == "unbounded":
                 return solution
+            if solution.status in ("solved", "inaccurate"):
+                moved = np.abs(solution.x - before)[self.cost.l1 > 0].max(initial=0.0)
+                if hasty and self.cost.l1.any() and moved < 1e-7:
+                    return solution
+                before = solution.x
             linear, l1 = solution.reduced
             up = np.where(rest < self.upper, -linear - np.where(rest < 0, -l1, l1), 0)
             down = np.where(rest > self.lower, linear - np.where(rest > 0, -l1, l1), 0)

@@ -127,7 +127,8 @@ class Compiled(ScaledProblem):
             weight = program.gamma / self.size * groups.weight * self.units
             cone.groups = Groups(wide(groups.label, -1).astype(int), wide(weight))
             resting = np.where(groups.label < 0, resting, groups.norms(z) == 0)
-        solution = cone.solve(wide(~resting, 1.0) > 0, program.time_left)
+        hasty = program.has_derivatives and not program.region.cones and proximal > 0
+        solution = cone.solve(wide(~resting, 1.0) > 0, program.time_left, hasty)
 
         z = solution.x[own]
         if solution.status in ("solved", "inaccurate"):

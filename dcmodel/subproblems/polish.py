@@ -5,261 +5,84 @@ the nearly active kinks and rows as equations makes the objective smooth, so a f
 steps give exact ties and full accuracy, and end the slow tail of DC iterations.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg as la
-import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
-from dcmodel.arrays import (
-    Array,
-    Matrix,
-    dense,
-    row_maxima,
-    scale_columns,
-    scale_rows,
-    selector,
-)
-from dcmodel.graph.atoms import Norm
-from dcmodel.graph.linear import stack
-from dcmodel.graph.point import Evaluation, atoms_in
-from dcmodel.pieces.tangent import NEAR, Tangent
+from dcmodel.arrays import Array
+from dcmodel.graph.linear import Linear
+from dcmodel.pieces.tangent import NEAR
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.face import Face, NoStep
 
-_DENSE_LIMIT = 4000
 _SETTLED = 1e-7  # after a Newton step this short, the error is at rounding level
+
+
+class _Polished(NamedTuple):
+    x: Array
+    settled: bool
+    size: float  # of the objective
 
 
 def polish(program: Program, x: Array) -> Array:
     """A nearby feasible point that is no worse and exact on its face; else x itself."""
-    if not program.has_derivatives or program.region.cones:
-        return x
-    best, least = x, np.inf
-    for tolerance in (NEAR, 1e-4, 1e-10):
-        y, settled, size = _newton(program, program.region.clip(x), tolerance)
-        merit = program.merit(y)
+    best, least, merit = x, np.inf, program.merit(x)
+    for tolerance in (NEAR, 1e-8, 1e-4, 1e-10):
+        try:
+            y, settled, size = _newton(program, program.region.clip(x), tolerance)
+        except NoStep:
+            break
         # x may be below the minimum, by being slightly infeasible.
-        if merit <= min(program.merit(x) + 1e-8 * size, least) and program.is_feasible(
-            y
-        ):
-            best, least = y, merit
-            if settled:
+        no_worse = program.merit(y) <= min(merit + 1e-8 * size, least)
+        if no_worse and program.is_feasible(y, 1e-11):
+            best, least = y, program.merit(y) + program.rounding(y)
+            if settled and least <= merit + 1e-12 * size + 2 * program.rounding(y):
                 break
+            if least < merit - 1e-6 * size:  # far from done, so the next step goes on
+                break
+        if program.region.cones:  # which the face leaves out, so they must be slack
+            break
     return best
 
 
-def _newton(program: Program, x: Array, tolerance: float) -> tuple[Array, bool, float]:
-    x, held, size = program.snapped(x, tolerance / 100), False, 0.0
-    x = np.where(
-        program.penalty.groups.norms(x / program.units) <= tolerance,
-        program.region.clip(0 * x),
-        x,
+def restore(program: Program, x: Array) -> Array:
+    """x moved onto the rows that it nearly meets. The loss needs no derivatives."""
+    pinned = np.where(x == 0, 0.0, np.inf)
+    rows_alone = replace(
+        program,
+        loss=Linear([], np.zeros(1)),
+        gamma=0.0,
+        region=program.region.narrowed(-pinned, pinned),
+        shared={"units": program.units},
     )
+    return polish(rows_alone, x)
+
+
+def _newton(program: Program, x: Array, tolerance: float) -> _Polished:
+    region, units = program.region, program.units
+    x = program.snapped(x, tolerance / 100)
+    vanishing = program.penalty.groups.norms(x / units) <= tolerance
+    x = np.where(vanishing, region.clip(0 * x), x)
+    held, size = np.False_, 0.0
     for _ in range(12):
         program.time_left()
         face = Face(program, x, tolerance, held)
-        if not len(face.free):
-            return x, True, max(size, face.size)
-        try:
-            restoring, step = face.newton_steps()
-        except (
-            la.LinAlgError,
-            RuntimeError,
-            ValueError,
-        ):  # singular, huge or not finite
-            break
         held, size = face.active, max(size, face.size)
-        base = program.region.clip(x + restoring)
-        settled = (
-            np.abs(step + restoring) <= _SETTLED * program.units + 1e-14 * np.abs(x)
-        ).all()
+        if not len(face.free):
+            return _Polished(x, True, size)
+        restoring, step = face.newton_steps()
+        base = region.clip(x + restoring)
+        if (np.abs(step + restoring) <= _SETTLED * units + 1e-14 * np.abs(x)).all():
+            y = face.trials(base, step)[0]
+            return _Polished(program.snapped(y, 1e-13), True, size)
         ceiling = face.lagrangian(base) + 1e-14 * size + program.rounding(x)
-        for x in face.trials(base, step):
-            if settled or face.lagrangian(x) <= ceiling:
-                break
-        else:
-            return base, False, size
-        if settled:
-            return program.snapped(x, 1e-13), True, size
-    return x, False, size
-
-
-class Face:
-    """The equations C v = r that keep x on its face, and the objective's slope q there.
-
-    v holds the moves of the free entries, then one common move for each tied maximum.
-    """
-
-    def __init__(
-        self, program: Program, x: Array, tolerance: float, held: Array | bool = False
-    ) -> None:
-        self.program, self.x = program, x
-        region, penalty, q = program.region, program.penalty, program.penalty.separable
-        self.units = program.units
-        point = Evaluation(x, program.units)
-        linear, curved = region.linear, region.curved
-        excess = np.r_[point.value(linear), point.value(curved), -np.inf]
-        reach = tolerance * np.r_[point.magnitude(linear), point.magnitude(curved), 0.0]
-        if program.beta is not None:
-            spare, size = program.spare(x)
-            excess[-1], reach[-1] = -spare, tolerance * size
-        self.excess, self.active = excess, (excess >= -reach) | held
-        self.active[: linear.size] |= region.equal
-        budgeted = bool(self.active[-1])
-        self.kinked = (q.xi > 0) & (budgeted or program.gamma > 0)
-        at_kink = self.kinked & (x == 0)
-        if budgeted or program.gamma:
-            at_kink |= penalty.groups.norms(x) == 0
-        self.free = free = np.flatnonzero(
-            (region.lower < x) & (x < region.upper) & ~at_kink
-        )
-
-        self._rows = np.flatnonzero(self.active[: linear.size])
-        self._curved = curved.take(np.flatnonzero(self.active[linear.size : -1]))
-        roots = [program.convex - penalty.h_rest.scaled(program.gamma)]
-        roots += [self._curved] * (self._curved.size > 0)
-        roots += [penalty.g_rest - penalty.h_rest] * budgeted
-        function = roots[0] if len(roots) == 1 else stack(roots)
-        seed = None if len(roots) == 1 else sp.eye_array(function.size, format="csr")
-        self.tangent = t = Tangent(function, point, tolerance, seed)
-        self._function = function
-
-        on_free, magnitudes = q.take(free), np.abs(x[free])
-        self.penalty_slope = np.sign(x[free]) * on_free.slope(magnitudes)
-        self._bend = on_free.curvature(magnitudes)
-        slopes = np.atleast_2d(dense(t.gradient))[:, free]
-        slopes[0] += program.gamma * self.penalty_slope
-        slopes[-1] += budgeted * self.penalty_slope
-        self.q, self.C = slopes[0], np.vstack([slopes[1:], np.zeros((0, len(free)))])
-        self.r = -excess[linear.size :][self.active[linear.size :]]
-        if t.ties:
-            maxima = np.flatnonzero(t.take)
-            common = selector(maxima, t.ties).T  # spreads each common move to its tie
-            moves = scale_rows(t.take, common)
-            self.q = np.r_[self.q, (t.weights @ moves).toarray()[0]]
-            self.r = np.r_[self.r - t.weights[1:] @ t.floor, t.gap - t.inner @ t.floor]
-            self.C = sp.block_array(
-                [
-                    [sp.csr_array(self.C), t.weights[1:] @ moves],
-                    [t.rows[:, free], t.inner @ moves - common.tocsr()[t.owner]],
-                ],
-                format="csr",
-            )
-        if len(self._rows):
-            A = sp.csr_array(region.A[self._rows][:, free])
-            A.resize((len(self._rows), len(self.q)))
-            self.C = sp.vstack([sp.csr_array(self.C), A], format="csr")
-            self.r = np.r_[self.r, -excess[self._rows]]
-        # Most equations of a sparse point only say that its zeros stay zero.
-        self._kept = np.flatnonzero(abs(self.C).sum(axis=1))
-        self.multipliers = np.zeros(len(self.r))
-        self.C, self.r = self.C[self._kept], self.r[self._kept]
-        if self.C.shape[0] * self.C.shape[1] < 1e5:
-            self.C = dense(self.C)
-        self.size = abs(program.merit(x)) + np.abs(slopes[0] * self.units[free]).max(
-            initial=0
-        )
-
-    def newton_steps(self) -> tuple[Array, Array]:
-        """The move that satisfies the equations, and the Newton step along them."""
-        t, count, free = self.tangent, len(self.free), self.free
-        if count > _DENSE_LIMIT and any(
-            isinstance(block.matrix, np.ndarray) and block.matrix.shape[0] > 1
-            for atom in atoms_in(self._function)
-            for block in atom.argument.blocks
-        ):
-            raise ValueError("the Hessian would be too large")
-        row = row_maxima(scale_columns(self.C[:, :count], self.units[free]))
-        C = scale_rows(1 / row, self.C)
-        column = np.r_[self.units[free], 1 / row_maxima(C[:, count:].T)]
-        C, r, q = scale_columns(C, column), self.r / row, self.q * column
-
-        nonlinear = t.roots > 1 or any(
-            v.first and not v.atom.polyhedral for v in t.visits
-        )
-        if nonlinear:
-            self.multipliers[self._kept] = (
-                _kkt(sp.eye_array(len(q)), C)(-q, 0 * r)[1] / row
-            )
-        weights = np.r_[1.0, self.multipliers]
-        gamma = self.program.gamma + (weights[t.roots - 1] if self.active[-1] else 0.0)
-        H = t.hessian(weights, free) + sp.diags_array(gamma * self._bend)
-        H = scale_rows(column[:count], scale_columns(H, column[:count]))
-        size = max(abs(H).max(), np.abs(q).max()) or 1.0
-        if len(q) > count:
-            H = sp.block_diag([H, sp.csr_array((len(q) - count,) * 2)], format="csr")
-        solve = _kkt(H / size, C)
-        steps = np.zeros((2, len(self.x)))
-        restoring, along = solve(0 * q, r)[0], solve(-q / size, 0 * r)[0]
-        steps[:, free] = np.array([restoring, along])[:, :count] * column[:count]
-        if not np.isfinite(steps).all():
-            raise ValueError("a derivative is infinite here")
-        return steps[0], steps[1]
-
-    def lagrangian(self, x: Array) -> float:
-        """The merit, with the curved rows priced, so that a tangent step can be judged."""
-        excess = Evaluation(x).value(self._curved)
-        if self.active[-1]:
-            excess = np.r_[excess, -self.program.spare(x)[0]]
-        return self.program.merit(x) + float(self.multipliers[: len(excess)] @ excess)
-
-    def trials(self, x: Array, step: Array) -> list[Array]:
-        """Points along the step, starting where it first meets a bound, row or kink."""
-        region, here, there = self.program.region, Evaluation(x), Evaluation(x + step)
-        lower = np.where(
-            self.kinked & (x > 0), np.maximum(region.lower, 0), region.lower
-        )
-        upper = np.where(
-            self.kinked & (x < 0), np.minimum(region.upper, 0), region.upper
-        )
-        wall = np.where(step > 0, upper, lower)
-        loose = ~self.active[: len(region.b)]
-        lengths = [
-            np.where(step != 0, (wall - x) / step, np.inf),
-            _crossings(
-                here.value(region.linear)[loose], there.value(region.linear)[loose]
-            ),
-        ]
-        for atom, seed, _, kinks, _ in self.tangent.visits:
-            if isinstance(atom, Norm) and atom.polyhedral and atom.kinked:
-                crossings = _crossings(here.rows(atom)[:, 0], there.rows(atom)[:, 0])
-                if kinks is not None:
-                    crossings[kinks.outputs] = np.inf
-                lengths.append(crossings[np.atleast_2d(dense(seed)).max(axis=0) > 0])
-        length = np.concatenate(lengths).min(initial=1.0)
-        first = np.where(lengths[0] <= length, wall, x + length * step)
-        return [first, *(x + length * shrink * step for shrink in (0.5, 0.1))]
-
-
-def _crossings(start: Array, end: Array) -> Array:
-    return np.where(start * end < 0, start / (start - end), np.inf)
-
-
-def _kkt(H: Matrix, C: Matrix) -> Callable[[Array, Array], tuple[Array, Array]]:
-    """A solver for [H Cᵀ; C 0], which may be singular: regularise, then refine."""
-    rows, count = C.shape
-    shift = np.r_[np.full(count, 1e-9), np.full(rows, -1e-11)]
-    stored = (H.nnz if sp.issparse(H) else H.size) + 2 * (
-        C.nnz if sp.issparse(C) else C.size
-    )
-    if count + rows < 200 or 8 * stored > (count + rows) ** 2:
-        K = np.zeros((count + rows, count + rows))
-        K[:count, :count], K[count:, :count] = dense(H), dense(C)
-        K[:count, count:] = K[count:, :count].T
-        lu, pivots, _ = la.lapack.dgetrf(K + np.diag(shift))
-
-        def inverse(b: Array) -> Array:
-            return la.lapack.dgetrs(lu, pivots, b)[0]
-    else:
-        C = sp.csr_array(C)
-        K = sp.block_array([[sp.csr_array(H), C.T], [C, None]], format="csc")
-        inverse = splu(K + sp.diags_array(shift, format="csc")).solve
-
-    def solve(top: Array, bottom: Array) -> tuple[Array, Array]:
-        b, v = np.r_[top, bottom], np.zeros(count + rows)
-        for _ in range(3):
-            v += inverse(b - K @ v)
-        return v[:count], v[count:]
-
-    return solve
+        trials = (y for y in face.trials(base, step) if face.lagrangian(y) <= ceiling)
+        if (y := next(trials, None)) is None:
+            # Near a saddle, Newton climbs. A convex model points the way down.
+            step = face.newton_steps(convex=True)[1]
+            y = min(face.trials(base, 1e4 * step, 9), key=face.lagrangian)
+            if not face.lagrangian(y) < face.lagrangian(base):
+                return _Polished(base, False, size)
+        x = y
+    return _Polished(x, False, size)

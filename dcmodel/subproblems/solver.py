@@ -13,7 +13,7 @@ from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.conic import Conic
 from dcmodel.subproblems.literal import Literal
 from dcmodel.subproblems.newton import Newton
-from dcmodel.subproblems.polish import polish
+from dcmodel.subproblems.polish import polish, restore
 from dcmodel.subproblems.quadratic import Unsuited
 from dcmodel.subproblems.simplex import Simplex
 
@@ -69,10 +69,11 @@ class Solver:
         elif not self.last.is_exact or _has_slow_tail(problem, piece, x):
             x = polish(problem, x)
         x = program.region.clip(x)
+        if not program.has_derivatives:
+            x = restore(program, x)
         if (tidy := program.snapped(x, NOISE)) is not x:
-            merit, origin = program.merit(x), program.merit(program.region.clip(0 * x))
-            rounding = 1e-13 * abs(merit) + 1e-20 * abs(origin)
-            x = tidy if program.merit(tidy) <= merit + rounding else x
+            rise = program.merit(tidy) - program.merit(x)
+            x = tidy if rise <= 0 or rise <= 100 * program.rounding(x) else x
         if program.is_feasible(x):
             return x
         if self.last in (self._newton, self._simplex):

@@ -26,7 +26,14 @@ class Custom(Formula):
     def __init__(self, value: Callable, slope: Callable, shape: tuple[int, ...]):
         self.functions, self.shape = (value, slope), shape
         with np.errstate(all="ignore"):
-            self.per_entry = any(np.size(f(np.ones(1))) > 1 for f in self.functions)
+            try:
+                self.per_entry = any(np.size(f(np.ones(1))) > 1 for f in self.functions)
+                self._table(np.ones(2))
+            except (TypeError, ValueError) as error:
+                raise ModelError(
+                    "folded_concave: value and slope must be NumPy functions that map "
+                    f"an array of t to an array of its shape, but they raised: {error}"
+                ) from error
             self._verify()
 
     def _call(self, function: Callable, t: Array, entry: Any) -> Array:

@@ -1,0 +1,56 @@
+"""The options of a solve, checked."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from dcmodel.descent.loop import Descent
+from dcmodel.errors import ModelError
+from dcmodel.results import Iteration
+from dcmodel.structure.program import Program
+from dcmodel.subproblems.solver import Solver
+
+TOLERANCE = 1e-7
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `Model.solve`, which documents them."""
+
+    restarts: int = 0
+    seed: int = 0
+    tol: float = TOLERANCE
+    max_iter: int = 1000
+    time_limit: float | None = None
+    solver: Any = None
+    verbose: bool = False
+    callback: Callable[[Iteration], object] | None = None
+    n_jobs: int | None = None
+    method: str = "pieces"
+    eps: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("restarts", "seed", "max_iter"):
+            _require_nonnegative(name, getattr(self, name), Integral, "a whole number")
+        _require_nonnegative("eps", self.eps, Real, "a number")
+        _require_nonnegative("time_limit", self.time_limit or 0, Real, "a number")
+        if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
+            raise ModelError(f"tol must be between 0 and 1, not {self.tol!r}.")
+        if self.method not in ("pieces", "dca"):
+            raise ModelError(f"method must be 'pieces' or 'dca', not {self.method!r}.")
+
+    def deadline(self) -> float:
+        return np.inf if self.time_limit is None else time.monotonic() + self.time_limit
+
+    def descent(self, program: Program, solver: Solver, *stream: int) -> Descent:
+        seed = (self.seed, *stream)
+        return Descent(program, solver, seed, self.tol, self.eps, self.method == "dca")
+
+
+def _require_nonnegative(name: str, value: Any, kind: Any, noun: str) -> None:
+    if not (isinstance(value, kind) and value >= 0):
+        raise ModelError(f"{name} must be {noun} >= 0, not {value!r}.")

@@ -1,0 +1,46 @@
+"""Saddle-point systems that may be singular."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from dcmodel.arrays import (
+    Array,
+    Matrix,
+    dense,
+)
+
+
+def kkt_solver(H: Matrix, C: Matrix) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """A solver for [H Cᵀ; C 0], which may be singular: regularise, then refine."""
+    rows, count = C.shape
+    shift = np.r_[np.full(count, 1e-9), np.full(rows, -1e-11)]
+    stored = (H.nnz if sp.issparse(H) else H.size) + 2 * (
+        C.nnz if sp.issparse(C) else C.size
+    )
+    if count + rows < 200 or 8 * stored > (count + rows) ** 2:
+        K = np.zeros((count + rows, count + rows))
+        K[:count, :count], K[count:, :count] = dense(H), dense(C)
+        K[:count, count:] = K[count:, :count].T
+        lu, pivots, _ = la.lapack.dgetrf(K + np.diag(shift))
+
+        def inverse(b: Array) -> Array:
+            return la.lapack.dgetrs(lu, pivots, b)[0]
+    else:
+        C = sp.csr_array(C)
+        K = sp.block_array([[sp.csr_array(H), C.T], [C, None]], format="csc")
+        try:
+            inverse = splu(K + sp.diags_array(shift, format="csc")).solve
+        except RuntimeError:  # exactly singular, or not finite
+            return lambda top, bottom: (np.nan * top, np.nan * bottom)
+
+    def solve(top: Array, bottom: Array) -> tuple[Array, Array]:
+        b, v = np.r_[top, bottom], np.zeros(count + rows)
+        for _ in range(3):
+            v += inverse(b - K @ v)
+        return v[:count], v[count:]
+
+    return solve
