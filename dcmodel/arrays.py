@@ -40,7 +40,7 @@ _last_support: list[Any] = [(None, None)]
 
 
 def support_of(x: Array) -> Array:
-    """`nonzeros` of a point, which is never changed in place and is asked about often."""
+    """`nonzeros` of a point, which is asked about often and never changes."""
     known, support = _last_support[0]
     if known is not x:
         support = nonzeros(x)

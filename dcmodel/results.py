@@ -40,8 +40,8 @@ _ADVICE = {
     ),
     Status.STALLED: (
         "The method makes no more progress, yet the point is not certified. "
-        "Nearly collinear columns can cause this: centre those with large means. If it is "
-        "improvable, continue from certificate.better_point."
+        "Nearly collinear columns can cause this: centre those with large means. "
+        "If it is improvable, continue from certificate.better_point."
     ),
 }
 

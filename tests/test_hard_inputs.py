@@ -1,4 +1,4 @@
-"""Data as users hold it, failing solvers, stated limits, and the ways a solve can end."""
+"""Data as users hold it, failing solvers, stated limits, and how a solve can end."""
 
 import itertools
 import tracemalloc

@@ -114,7 +114,7 @@ def branch_and_bound(directional: Directional, tolerance: float) -> Slope | None
 
 
 def _independent_blocks(A: Matrix, binary: Array) -> list[tuple[Array, Array]]:
-    """Rows and columns of the parts that share nothing; those without binaries, as one."""
+    """Rows and columns of each independent part; those without binaries, as one."""
     A = A.copy()
     A.eliminate_zeros()
     _, label = connected_components(

@@ -74,7 +74,7 @@ class Directional:
         ]
 
     def _lift(self, t: Tangent, roots: Matrix) -> tuple[Matrix, Matrix]:
-        """Columns for ties, thresholds and overshoots, each scaled to lie in [-2, 2]."""
+        """Columns for ties, thresholds and overshoots, each scaled into [-2, 2]."""
         size = len(self.extent)
         unit = reaches(t, self.extent)
         many = np.flatnonzero(t.take > 1)
@@ -110,7 +110,7 @@ class Directional:
     def costs(self, slopes: Range | None) -> tuple[Range, Range | None, float]:
         """Rates up and down for each column: of the objective, and of the budget.
 
-        The budget's are divided by the number returned last. No slopes means no penalty.
+        The budget's are divided by the last result. No slopes means no penalty.
         """
         rates, size = self.rates, len(self.extent)
         penalty = np.zeros((2, self.width))

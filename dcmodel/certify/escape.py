@@ -110,7 +110,7 @@ def escape_direction(program: Program, x: Array) -> Array | None:
 
 
 def end_of_escape(program: Program, x: Array) -> Array | None:
-    """The last point of W along the direction of escape, or None if there is no last."""
+    """The last point of W along the direction of escape, or None if it has no end."""
     region, direction = program.region, escape_direction(program, x)
     assert direction is not None
     size = np.abs(direction / program.units)

@@ -128,7 +128,7 @@ class FirstOrder:
 def each_piece(
     pieces: ActivePieces, test: Callable[[Piece], Evidence], limit: int
 ) -> Evidence:
-    """Test every piece. Past the limit, test a sample, which may refute but not pass."""
+    """Test every piece. Past the limit, test a sample, which can only refute."""
     complete, rng = pieces.count <= limit, np.random.default_rng(0)
     worst, covered = None, 0
     for piece in (

@@ -15,7 +15,7 @@ MOST = 500  # multipliers fitted at once
 
 
 class Kinks(NamedTuple):
-    """Two-way ties. Each adds to a root's gradient any share within ±weight of a row."""
+    """Two-way ties. Each adds up to ±weight times its row to a root's gradient."""
 
     centres: Array  # the roots' gradients, with every share at 0
     rows: Array
@@ -24,7 +24,7 @@ class Kinks(NamedTuple):
 
 
 def two_way_kinks(gradients: Array, t: Tangent | None) -> Kinks | None:
-    """None unless every tie is an absolute value or a maximum of two, and not nested."""
+    """None unless every tie is an unnested absolute value or maximum of two."""
     roots, size = gradients.shape
     if t is None or not t.ties:
         return Kinks(

@@ -62,7 +62,7 @@ class Rates:
 
     @property
     def has_slopes(self) -> bool:
-        """Does everything that binds here have a first-order rule, and a finite slope?"""
+        """Does all that binds here have a first-order rule, and a finite slope?"""
         if self.is_plain:
             return True
         binding = self.program.convex, self.curved, self.program.penalty.g_rest
@@ -75,7 +75,7 @@ class Rates:
 
     @cached_property
     def tangent(self) -> Tangent:
-        """Of the convex part, then the active curved rows, then the budget's rest of g."""
+        """Of the convex part, the active curved rows, and the budget's rest of g."""
         roots = [self.program.convex, *[self.curved] * (self.curved.size > 0)]
         roots += [self.program.penalty.g_rest] * self.rest_of_g
         if len(roots) == 1:

@@ -1,7 +1,7 @@
 """The exact test at the kink of a 2-norm in h, such as l1 - l2 at 0.
 
-The axes, the active rows and the kinks of the convex part cut the directions into cones.
-On each, the objective's slope is linear less convex, so it is least on an extreme ray.
+The axes, the active rows and the kinks of the convex part cut the directions into
+cones. On each, the slope is linear less convex, so it is least on an extreme ray.
 """
 
 import math

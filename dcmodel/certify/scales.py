@@ -1,6 +1,6 @@
 """What a slope is judged against: the size of the terms that add up to it.
 
-The verdict therefore does not change with the units of the objective, a column or a row.
+So the verdict does not change with the units of the objective, a column or a row.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ CANCELLED = 1e-7
 
 
 def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
-    """A positive scale for each entry. `rows` holds the sizes of the active rows' slopes."""
+    """A positive scale for each entry. `rows` holds the active rows' |slopes|."""
     penalty, one = program.penalty, np.ones(1)
     scale = point.sensitivity(program.loss, one) * program.resolution
     if program.gamma:
@@ -38,7 +38,7 @@ def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
 
 
 def _typical_prices(rows: Matrix, scale: Array) -> Array:
-    """For each row, the geometric mean of scale / coefficient where both are positive."""
+    """For each row, the geometric mean of the positive ratios scale / coefficient."""
     row, column, size = sp.find(rows)
     known = scale[column] > 0
     count = np.bincount(row, known, rows.shape[0])

@@ -1,4 +1,4 @@
-"""From cvxpy expressions to graphs: one rule per kind of atom. Entries are in C order."""
+"""From cvxpy expressions to graphs: one rule per kind of atom, entries in C order."""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -67,7 +67,7 @@ class Exporter:
         unit = self._typical(lambda probe: probe.rows(atom))
         argument = self.expression(atom.argument.scaled(1 / unit), inner=True)
         if isinstance(atom, Norm) and atom.polyhedral:
-            # As up + down, which needs the data's rows once where cvxpy's has them twice.
+            # As up + down, which has the data's rows once; cvxpy's form has them twice.
             up, down = cp.Variable(atom.size), cp.Variable(atom.size)
             self.constraints += [up - down == argument, up >= 0, down >= 0]
             return unit * (up + down)

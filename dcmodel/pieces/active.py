@@ -140,7 +140,7 @@ class ActivePieces:
         return self.piece(choice)
 
     def critical(self) -> Piece:
-        """What plain DCA linearises: slope 0 at a norm's kink, else the first branch."""
+        """What plain DCA linearises: slope 0 at a norm's kink, else branch one."""
         t = self.tangent
         return self.piece(
             1.0 * (ranks(t.owner, np.zeros(t.candidates)) < t.take[t.owner])

@@ -30,7 +30,7 @@ _SMALL = 20_000  # matrices with no more entries than this are faster dense
 
 
 class Visit(NamedTuple):
-    """An atom met in the pass, with the weight of its outputs in rows from `first` on."""
+    """An atom met in the pass, with its outputs' weights in rows from `first` on."""
 
     atom: Atom
     seed: Matrix

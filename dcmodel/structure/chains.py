@@ -51,7 +51,7 @@ def _peel(e: cp.Expression, signed: Signer) -> _Scaled:
 
 
 def as_folded(e: cp.Expression, signed: Signer) -> cp.Expression | None:
-    """e as constant ± p(t), if it is a concave nondecreasing function of a convex t >= 0.
+    """e as constant ± p(t), if p is concave and nondecreasing, and t >= 0 is convex.
 
     A convex nonincreasing function counts too, as the negative of one.
     """

@@ -196,7 +196,7 @@ def _parameters(nodes: Any) -> list[cp.Parameter]:
 
 
 def _domain(node: Any) -> list[cp.Constraint]:
-    """The constraints under which an atom is defined, unless its argument meets them."""
+    """The constraints of an atom's domain, less those that its argument meets."""
     if not isinstance(node, cp.atoms.atom.Atom) or node.is_constant():
         return []
     return [

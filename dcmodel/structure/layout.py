@@ -38,7 +38,7 @@ class Layout:
         )
 
     def unflatten(self, x: Array) -> Any:
-        """A point as users give it: an array, or a dict if there are several variables."""
+        """A point as users give it: an array, or a dict for several variables."""
         if len(self.variables) == 1:
             return self.part(x, self.variables[0])
         pairs = zip(self.variables, self.slices, strict=True)

@@ -35,7 +35,7 @@ class Fold(NamedTuple):
 
 @dataclass
 class Separable:
-    """q(t) = l1 * t + Σ folds, for t = |x|. Its slope at 0 is `xi`, the weights of g."""
+    """q(t) = l1 * t + Σ folds, for t = |x|. Its slope at 0 is g's weight `xi`."""
 
     xi: Array
     l1: Array

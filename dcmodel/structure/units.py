@@ -15,7 +15,7 @@ from dcmodel.terms.functions import Square
 
 
 def natural_units(loss: Linear, penalty: Penalty, region: Region) -> Array:
-    """Roughly how far each entry must move to matter. Rescaling the data rescales it."""
+    """Roughly how far each entry must move to matter. It scales with the data."""
     size = len(region.lower)
     units = np.full(size, np.inf)
     for estimate in _estimates(loss, penalty, region):
@@ -153,8 +153,9 @@ def resolution(loss: Linear, size: int) -> Array:
             for entry, left in flat.items():
                 if 1e-14 < left < 2e-7:
                     raise ModelError(
-                        f"A column of the data (for entry {entry}) varies by only {left:.0e} of "
-                        "its size, so it cannot be told from the intercept. Subtract its mean."
+                        f"A column of the data (for entry {entry}) varies by only "
+                        f"{left:.0e} of its size, so it cannot be told from the "
+                        "intercept. Subtract its mean."
                     )
                 share[entry] = min(share[entry], 100 * left if left > 1e-14 else 1.0)
     return share
