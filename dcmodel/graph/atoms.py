@@ -20,6 +20,10 @@ from dcmodel.terms.functions import Function
 
 # A slope is known only to this fraction of curvature x magnitude, times the tolerance.
 ROUNDING = 1e-5
+# A change of slope is a kink if it exceeds these shares of the slope beyond it, and of
+# the slope far away.
+_JUMP, _JUMP_OF_WHOLE = 1e-7, 1e-9
+_FAR = 1e100  # where every function has reached its last slope
 
 
 @dataclass
@@ -129,14 +133,15 @@ class Entrywise(Atom):
 
     def kinks(self, u: Array, reach: Array, slack: Array, live: Array) -> Kinks | None:
         f, parameters, t = self.function, self.parameters, u[:, 0]
-        whole_rise = f.slope(np.full_like(t, 1e100), *parameters)
+        whole_rise = f.slope(np.full_like(t, _FAR), *parameters)
         radius = reach[:, 0]
         if f.straight:
             radius = radius + np.where(whole_rise > 0, slack / whole_rise, 0.0)
         sides = np.array([np.maximum(t - radius, 0.0), t + radius])
         slopes = np.array([f.slope(side, *parameters) for side in sides])
-        outputs = np.flatnonzero(live & (slopes[1] - slopes[0] > 1e-7 * slopes[1]))
-        outputs = outputs[(slopes[1] - slopes[0])[outputs] > 1e-9 * whole_rise[outputs]]
+        jump = slopes[1] - slopes[0]
+        outputs = np.flatnonzero(live & (jump > _JUMP * slopes[1]))
+        outputs = outputs[jump[outputs] > _JUMP_OF_WHOLE * whole_rise[outputs]]
         if not len(outputs):
             return None
         tangents = [f.value(side, *parameters) for side in sides] + slopes * (t - sides)
@@ -328,10 +333,8 @@ class Opaque(Atom):
     constants: tuple[Any, ...]  # the value of each constant argument, else None
 
     def __post_init__(self) -> None:
-        concave = (
-            isinstance(self.template, cp.Expression) and self.template.is_concave()
-        )
-        self.sign = -1 if concave else 1
+        is_atom = isinstance(self.template, cp.Expression)  # or else a cone
+        self.sign = -1 if is_atom and self.template.is_concave() else 1
 
     def value(self, u: Array) -> Array:
         value = self._numeric(u)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import cvxpy as cp
@@ -26,7 +25,6 @@ from cvxpy.atoms.affine.wraps import Wrap
 from dcmodel.arrays import Array, Matrix, dense, selector
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import (
-    Atom,
     Entrywise,
     Largest,
     LogSumExp,
@@ -34,7 +32,8 @@ from dcmodel.graph.atoms import (
     Opaque,
     Quadratic,
 )
-from dcmodel.graph.linear import Block, Linear, join, stack
+from dcmodel.graph.fusion import add, fuse
+from dcmodel.graph.linear import Linear, stack
 from dcmodel.terms.atoms import Excess, Folded, TopSum, Trimmed, whole_number
 from dcmodel.terms.formulas import ExcessOf
 from dcmodel.terms.functions import Function, Square, function_of
@@ -43,7 +42,6 @@ _REARRANGEMENTS = (
     *(index, special_index, cp.reshape, transpose, Promote, broadcast_to),
     *(Hstack, Vstack, Concatenate, diag_mat, cp.upper_tri, Wrap),
 )
-_FEW = 8  # sums of more terms than this are fused, as when built in a loop
 
 
 class Compiler:
@@ -72,7 +70,7 @@ class Compiler:
         if e.is_constant():
             return Linear([], _flat(e, e.shape) + np.zeros(e.size))
         linear = self._affine(e) if isinstance(e, AffAtom) else self._nonlinear(e)
-        return self._opaque(e) if linear is None else linear
+        return Linear.of(self.opaque(e, e.size)) if linear is None else linear
 
     def _spread(self, e: cp.Expression, shape: tuple[int, ...]) -> Linear:
         if e.shape == shape:
@@ -82,7 +80,7 @@ class Compiler:
     def _affine(self, e: cp.Expression) -> Linear | None:
         match e:
             case cp.AddExpression():
-                return _add([self._spread(arg, e.shape) for arg in e.args])
+                return add([self._spread(arg, e.shape) for arg in e.args])
             case NegExpression():
                 return self(e.args[0]).scaled(-1.0)
             case cp.Sum():
@@ -93,13 +91,17 @@ class Compiler:
             case cp.MulExpression() if max(arg.ndim for arg in e.args) <= 2:
                 return self._product(e)
             case _ if isinstance(e, _REARRANGEMENTS):
-                starts = np.cumsum([0] + [arg.size for arg in e.args])
-                labels = [
-                    _positions(a) + s for a, s in zip(e.args, starts, strict=False)
-                ]
-                joined = fuse(stack([self(arg) for arg in e.args]))
-                return joined.take(np.ravel(e.numeric(labels)).astype(int))
+                return self._rearrangement(e)
         return self._probed(e) if e.is_atom_affine() else None
+
+    def _rearrangement(self, e: cp.Expression) -> Linear:
+        """Applied to the positions of its arguments, the atom says where each goes."""
+        labels, start = [], 0
+        for arg in e.args:
+            labels.append(start + _positions(arg))
+            start += arg.size
+        joined = fuse(stack([self(arg) for arg in e.args]))
+        return joined.take(np.ravel(e.numeric(labels)).astype(int))
 
     def _scaling(self, e: cp.Expression) -> Linear | None:
         term, factor = e.args
@@ -197,9 +199,6 @@ class Compiler:
         squares = _entrywise(Square(), self(e.args[0]))
         return _row_sums(squares.take(_rows(e).ravel()), e.size)
 
-    def _opaque(self, e: Any) -> Linear:
-        return Linear.of(self.opaque(e, e.size))
-
     def opaque(self, e: Any, size: int) -> Opaque:
         """An atom or a cone for which there is no rule."""
         constants = tuple(dense(a.value) if a.is_constant() else None for a in e.args)
@@ -229,9 +228,9 @@ def _flat(e: cp.Expression, shape: tuple[int, ...]) -> Any:
     while isinstance(e, Promote):
         e = e.args[0]
     value = np.asarray(dense(e.value), dtype=float)
-    return (
-        value.ravel()[0] if value.size == 1 else np.broadcast_to(value, shape).ravel()
-    )
+    if value.size == 1:
+        return value.ravel()[0]
+    return np.broadcast_to(value, shape).ravel()
 
 
 def _matrix(e: cp.Expression) -> Matrix:
@@ -249,7 +248,7 @@ def _row_sums(terms: Linear, size: int) -> Linear:
 
 def _largest(terms: Linear, size: int, k: float) -> Linear:
     if k <= 0:
-        return Linear([], np.zeros(size))
+        return Linear.zero(size)
     if k >= terms.size // size:
         return _row_sums(terms, size)
     if share := k % 1:
@@ -270,37 +269,3 @@ def _entrywise(f: Function, u: Linear, *settings: Any) -> Linear:
         if isinstance(block.source, Norm) and block.matrix is None:
             u = Linear([replace(block, source=block.source.rounded_off())], u.offset)
     return Linear.of(Entrywise(u.size, u, f, *settings))
-
-
-def _add(terms: list[Linear]) -> Linear:
-    if len(terms) <= _FEW:
-        return sum(terms[1:], terms[0])
-    return fuse(join(terms, repeat(0), np.sum([term.offset for term in terms], axis=0)))
-
-
-def fuse(function: Linear) -> Linear:
-    """Replace many atoms of one kind by a single long one, to evaluate them at once."""
-    if len(function.blocks) <= _FEW:
-        return function
-    kinds = defaultdict(list)
-    for block in function.blocks:
-        source = block.source
-        kinds[source.kind if isinstance(source, Atom) else source].append(block)
-    blocks = []
-    for members in kinds.values():
-        atoms: list[Any] = [block.source for block in members]
-        if not isinstance(atoms[0], Atom) or len(set(atoms)) == 1:
-            blocks += members
-            continue
-        fields: dict[str, Any] = {"size": sum(atom.size for atom in atoms)}
-        fields["argument"] = fuse(stack([atom.argument for atom in atoms]))
-        if isinstance(atoms[0], Entrywise):
-            each = [[np.broadcast_to(p, a.size) for p in a.parameters] for a in atoms]
-            fields["reread"] = None
-            fields["parameters"] = tuple(map(np.concatenate, zip(*each, strict=True)))
-        fused, start, moved = replace(atoms[0], **fields), 0, []
-        for block in members:
-            moved.append(Block(fused, start + block.entries, block.matrix, block.scale))
-            start += block.source.size
-        blocks += join([Linear(moved, function.offset)], [0], function.offset).blocks
-    return Linear(blocks, function.offset)

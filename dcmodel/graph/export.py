@@ -26,16 +26,13 @@ class Exporter:
         self._lifted: dict[Node, cp.Expression] = {}
         # Of unequal lengths, so that differences of entries do not cancel.
         rng, size = np.random.default_rng(0), len(units)
-        step = (
-            rng.choice([-1, 1], size) * rng.uniform(0.5, 1.5, size) * units / size**0.5
-        )
+        signs, lengths = rng.choice([-1, 1], size), rng.uniform(0.5, 1.5, size)
+        step = signs * lengths * units / size**0.5
         self._probes = [Evaluation(centre + k * step) for k in (0, 1, -1)]
 
     def spread(self, function: Linear) -> float:
         """How much a scalar function changes over a typical move; 0 if unknown."""
-        values = [
-            probe.value(Linear(function.blocks, np.zeros(1))) for probe in self._probes
-        ]
+        values = [probe.value(function.without_offset()) for probe in self._probes]
         changes = np.abs(np.ravel(values[1:]) - values[0])
         return float(changes[np.isfinite(changes)].max(initial=0.0))
 
@@ -106,6 +103,6 @@ def _times(block: Block, source: cp.Expression, units: Array | None) -> cp.Expre
         if block.index is not None:
             source = source[block.index]
             units = None if units is None else units[block.index]
-    return (
-        cp.Constant(matrix if units is None else scale_columns(matrix, units)) @ source
-    )
+    if units is not None:
+        matrix = scale_columns(matrix, units)
+    return cp.Constant(matrix) @ source

@@ -19,6 +19,11 @@ from dcmodel.arrays import (
     selector,
 )
 
+_LARGE = 50_000  # entries of a matrix, past which it pays to skip the zeros of v
+_SPARSE = 16  # provided that fewer than one entry of v in this many is nonzero
+_SLAB = 4_000_000  # entries of a matrix copied at a time
+_CACHED_ROWS = 512  # transposing is fast within the cache
+
 
 @dataclass(eq=False)
 class Node:
@@ -58,8 +63,8 @@ class Block:
         v = v if self.index is None else v[self.index]
         if self.matrix is None:
             return self.scale * v
-        is_large = self.matrix.size > 50_000 and self.size > 1
-        if is_large and 16 * len(used := nonzeros(v)) < len(v):
+        is_large = self.matrix.size > _LARGE and self.size > 1
+        if is_large and _SPARSE * len(used := nonzeros(v)) < len(v):
             return self.scale * (self.matrix[:, used] @ v[used])
         return self.scale * (self.matrix @ v)
 
@@ -67,9 +72,8 @@ class Block:
         """|block| @ v, for v >= 0."""
         v = v if self.index is None else v[self.index]
         if self.matrix is not None:
-            v = reduce(
-                np.add, (abs(part) @ v[at] for at, part in self._slabs(nonzeros(v)))
-            )
+            slabs = self._slabs(nonzeros(v))
+            v = reduce(np.add, (abs(part) @ v[at] for at, part in slabs))
         return abs(self.scale) * v
 
     def pull(self, seed: Matrix) -> Matrix:
@@ -92,9 +96,9 @@ class Block:
     def _slabs(self, columns: Array) -> Iterable[tuple[Array, Matrix]]:
         """Columns of the matrix, a few million entries at a time."""
         matrix: Any = self.matrix
-        if matrix.size < 4e6 and len(columns) == matrix.shape[1]:
+        if matrix.size < _SLAB and len(columns) == matrix.shape[1]:
             return [(columns, matrix)]
-        parts = np.array_split(columns, 1 + matrix.size // 4_000_000)
+        parts = np.array_split(columns, 1 + matrix.size // _SLAB)
         return ((at, matrix[:, at]) for at in parts)
 
     def _scatter(self, seed: Matrix) -> Matrix:
@@ -152,10 +156,8 @@ class Block:
             rows = sp.csr_array(self.matrix[:, place].T)
         else:
             rows = np.empty((len(place), self.size))
-            for start in range(
-                0, self.size, 512
-            ):  # transposing is fast within the cache
-                slab = slice(start, start + 512)
+            for start in range(0, self.size, _CACHED_ROWS):
+                slab = slice(start, start + _CACHED_ROWS)
                 rows[:, slab] = self.matrix[slab][:, place].T
         if np.ndim(self.scale) or self.scale != 1:
             rows = scale_columns(rows, self.scale)
@@ -180,9 +182,8 @@ class Block:
             entries = np.zeros(matrix.nnz + 1)  # the last keeps every start in range
             np.square(matrix.data, out=entries[:-1])
             entries[:-1] *= squares[matrix.indices] if np.ptp(squares) else squares[0]
-            squares = np.add.reduceat(entries, matrix.indptr[:-1]) * (
-                np.diff(matrix.indptr) > 0
-            )
+            filled = np.diff(matrix.indptr) > 0
+            squares = np.add.reduceat(entries, matrix.indptr[:-1]) * filled
         elif matrix is not None and np.ptp(squares) == 0:
             squares = squares[0] * np.einsum("ij,ij->j", matrix, matrix)
         elif matrix is not None:
@@ -210,6 +211,10 @@ class Linear:
         block = Block(source, index)
         return Linear([block], np.zeros(block.size))
 
+    @staticmethod
+    def zero(size: int = 1) -> "Linear":
+        return Linear([], np.zeros(size))
+
     @property
     def size(self) -> int:
         return len(self.offset)
@@ -220,7 +225,7 @@ class Linear:
 
     def scaled(self, factor: Any) -> "Linear":
         if np.ndim(factor) == 0 and factor == 0:
-            return Linear([], np.zeros(self.size))
+            return Linear.zero(self.size)
         return Linear([b.scaled(factor) for b in self.blocks], self.offset * factor)
 
     def take(self, rows: Array) -> "Linear":
@@ -228,14 +233,18 @@ class Linear:
             return self
         return Linear([block.take(rows) for block in self.blocks], self.offset[rows])
 
+    def without_offset(self) -> "Linear":
+        return Linear(self.blocks, np.zeros(self.size))
+
     def pruned(self) -> "Linear":
         """Without the blocks that have no entries."""
         return Linear([b for b in self.blocks if b.triplets()[2].any()], self.offset)
 
     def left(self, matrix: Matrix) -> "Linear":
-        offset = (
-            matrix @ self.offset if self.offset.any() else np.zeros(matrix.shape[0])
-        )
+        if self.offset.any():
+            offset = matrix @ self.offset
+        else:
+            offset = np.zeros(matrix.shape[0])
         return Linear([block.left(matrix) for block in self.blocks], offset)
 
     def total(self) -> "Linear":

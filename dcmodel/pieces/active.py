@@ -18,6 +18,7 @@ from dcmodel.pieces.tangent import TIE, Tangent, ranks
 from dcmodel.structure.program import Program
 
 _COUNTED = 10_000  # with eps > 0, pieces are counted one by one up to this many
+_WIDER = 1 + 1e-9  # so that rounding does not drop a piece whose slack is exactly eps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,9 +64,8 @@ class Piece:
         penalty = self.source.program.penalty
         phrases = describe(tangent, self.choice) if tangent.visits else []
         if self.source.folds_are_smooth and penalty.capped.blocks:
-            phrases += describe(
-                Tangent(penalty.capped, tangent.point, None), self.choice
-            )
+            capped = Tangent(penalty.capped, tangent.point, None)
+            phrases += describe(capped, self.choice)
         return "; ".join(phrases) or "the only piece"
 
 
@@ -97,11 +97,9 @@ class ActivePieces:
 
     def with_folds(self, slope: Array) -> Array:
         q = self.program.penalty.separable
-        return (
-            slope + q.excess_gradient(self.x)
-            if self.folds_are_smooth and q.folds
-            else slope
-        )
+        if self.folds_are_smooth and q.folds:
+            return slope + q.excess_gradient(self.x)
+        return slope
 
     @cached_property
     def _weights(self) -> Array:
@@ -130,21 +128,17 @@ class ActivePieces:
             if t.take[ties.start]:
                 chosen = 1.0 * (ranks(owner, value) < t.take[ties][owner])
             else:
-                length = np.sqrt(np.bincount(owner, value**2))[owner]
-                first = np.r_[True, np.diff(owner) > 0]
-                chosen = np.where(
-                    length > 0, value / np.where(length, length, 1), first
-                )
+                chosen = _unit_vectors(owner, value)
             choice[layer], moves[ties] = chosen, np.bincount(owner, chosen * value)
-            moves[ties] += t.floor[ties] if direction is None else 0.0
+            if direction is None:
+                moves[ties] += t.floor[ties]
         return self.piece(choice)
 
     def critical(self) -> Piece:
         """What plain DCA linearises: slope 0 at a norm's kink, else branch one."""
         t = self.tangent
-        return self.piece(
-            1.0 * (ranks(t.owner, np.zeros(t.candidates)) < t.take[t.owner])
-        )
+        place = ranks(t.owner, np.zeros(t.candidates))
+        return self.piece(1.0 * (place < t.take[t.owner]))
 
     def sample(self, rng: np.random.Generator) -> Piece:
         """A random piece; each one that is not redundant has a positive chance."""
@@ -184,7 +178,7 @@ class ActivePieces:
     def __iter__(self) -> Iterator[Piece]:
         for choice in self._choices():
             piece = self.piece(choice)
-            if not self.eps or piece.slack <= self.eps * (1 + 1e-9):
+            if not self.eps or piece.slack <= self.eps * _WIDER:
                 yield piece
 
     def _choices(self) -> Iterator[Array]:
@@ -195,20 +189,11 @@ class ActivePieces:
         queued, starts = set(agenda), np.r_[0, np.cumsum(t.sizes)]
 
         def branches(tie: int) -> Iterator[bool]:
-            own = range(starts[tie], starts[tie + 1])
-            if t.take[tie]:
-                order = (own.start + np.argsort(t.gap[own], kind="stable")).tolist()
-                options: Any = ((list(c), 1) for c in combinations(order, t.take[tie]))
-            else:
-                options = (([c], sign) for c in own for sign in (1, -1))
-            for picked, sign in options:
+            for picked, sign in _options(t, tie, range(starts[tie], starts[tie + 1])):
                 cost = self._weights[tie] * (sign * t.gap[picked].sum() - t.floor[tie])
-                if self.eps and spent[-1] + cost > self.eps * (1 + 1e-9):
+                if self.eps and spent[-1] + cost > self.eps * _WIDER:
                     continue
-                reads = (
-                    t.inner.indices[slice(*t.inner.indptr[c : c + 2])] for c in picked
-                )
-                fresh = sorted({int(j) for read in reads for j in read} - queued)
+                fresh = sorted(_ties_read(t, picked) - queued)
                 choice[picked] = sign
                 agenda.extend(fresh)
                 queued.update(fresh)
@@ -228,6 +213,26 @@ class ActivePieces:
                 path.pop()
             if not path:
                 return
+
+
+def _unit_vectors(owner: Array, value: Array) -> Array:
+    """Each owner's values over their 2-norm; its first axis, if they are all zero."""
+    length = np.sqrt(np.bincount(owner, value**2))[owner]
+    first = np.r_[True, np.diff(owner) > 0]
+    return np.where(length > 0, value / np.where(length, length, 1), first)
+
+
+def _options(t: Tangent, tie: int, own: range) -> Iterator[tuple[list[int], int]]:
+    """Each branch of a tie: which of its `own` candidates it picks, and their sign."""
+    if not t.take[tie]:
+        return (([candidate], sign) for candidate in own for sign in (1, -1))
+    order = (own.start + np.argsort(t.gap[own], kind="stable")).tolist()
+    return ((list(picked), 1) for picked in combinations(order, t.take[tie]))
+
+
+def _ties_read(t: Tangent, candidates: list[int]) -> set[int]:
+    ties, starts = t.inner.indices, t.inner.indptr
+    return {int(tie) for c in candidates for tie in ties[starts[c] : starts[c + 1]]}
 
 
 def _subsets(counts: list[int], take: int) -> int:

@@ -10,8 +10,10 @@ _SHOWN = 12
 
 
 def _joined(numbers: Array, style: str = "d") -> str:
-    more = [f"... {len(numbers) - _SHOWN} more"] * (len(numbers) > _SHOWN)
-    return ", ".join([*(format(n, style) for n in numbers[:_SHOWN]), *more])
+    words = [format(n, style) for n in numbers[:_SHOWN]]
+    if len(numbers) > _SHOWN:
+        words.append(f"... {len(numbers) - _SHOWN} more")
+    return ", ".join(words)
 
 
 def listed(indices: Array) -> str:

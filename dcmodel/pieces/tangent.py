@@ -116,12 +116,9 @@ class Tangent:
         inner = selector(kinks.entry, atom.argument.size, kinks.factor)
         start = self.roots + self.candidates
         self._waiting.append((atom.argument, inner, start, weight[kinks.owner]))
-        self.layers.append(
-            (
-                slice(self.ties, self.ties + ties),
-                slice(self.candidates, self.candidates + candidates),
-            )
-        )
+        own_ties = slice(self.ties, self.ties + ties)
+        own_candidates = slice(self.candidates, self.candidates + candidates)
+        self.layers.append((own_ties, own_candidates))
         self.ties += ties
         self.candidates += candidates
 
@@ -161,18 +158,16 @@ class Tangent:
     @cached_property
     def rows(self) -> Matrix:
         if not any(map(sp.issparse, self._rows)):
-            return sp.csr_array(
-                np.vstack([np.zeros((0, len(self.point.x))), *self._rows])
-            )
+            empty = np.zeros((0, len(self.point.x)))
+            return sp.csr_array(np.vstack([empty, *self._rows]))
         return sp.vstack(list(map(sp.csr_array, self._rows)), format="csr")
 
     @cached_property
     def _reads(self) -> Matrix:
         empty = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
         row, tie, value = map(np.concatenate, zip(empty, *self._links, strict=True))
-        return sp.csr_array(
-            (value, (row, tie)), (self.roots + self.candidates, self.ties)
-        )
+        shape = self.roots + self.candidates, self.ties
+        return sp.csr_array((value, (row, tie)), shape)
 
     @cached_property
     def weights(self) -> Matrix:
@@ -184,22 +179,19 @@ class Tangent:
 
     def tie_moves(self, directions: Matrix) -> Array:
         """weights @ t with the gaps left out, for each column d of a sparse matrix."""
-        moves, direct = (
-            sp.csr_array((self.ties, directions.shape[1])),
-            self.rows @ directions,
-        )
+        moves = sp.csr_array((self.ties, directions.shape[1]))
+        direct = self.rows @ directions
         for ties, layer in reversed(self.layers):
             stored = sp.coo_array(direct[layer] + self.inner[layer] @ moves)
             tie, value = self.owner[layer][stored.row], stored.data
             if self.take[ties.start]:
-                group = tie.astype(np.int64) * moves.shape[1] + stored.col
+                key = tie.astype(np.int64) * moves.shape[1] + stored.col
                 _, group, count = np.unique(
-                    group, return_inverse=True, return_counts=True
+                    key, return_inverse=True, return_counts=True
                 )
                 # The candidates that this direction leaves at 0 outrank the falling.
-                rank = ranks(group, value) + (value < 0) * (
-                    self.sizes[tie] - count[group]
-                )
+                unmoved = self.sizes[tie] - count[group]
+                rank = ranks(group, value) + np.where(value < 0, unmoved, 0)
                 value = value * (rank < self.take[tie])
                 moved = sp.csr_array((value, (tie, stored.col)), moves.shape)
             else:
@@ -231,9 +223,9 @@ class Tangent:
                 weight[kinks.outputs] = 0.0
             if convex:
                 weight[atom.sign * weight < 0] = 0.0
-            inner = (
-                None if atom.polyhedral else atom.hessian(self.point.rows(atom), weight)
-            )
+            if atom.polyhedral:
+                continue
+            inner = atom.hessian(self.point.rows(atom), weight)
             if inner is not None:
                 rows = np.arange(atom.argument.size)
                 J = self.jacobian(atom.argument, rows, columns)
