@@ -1,116 +1,186 @@
 """The steepest direction over all pieces at once, as a mixed-integer program."""
 
+from typing import NamedTuple
+
 import highspy
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from dcmodel.arrays import Array, Matrix, scale_columns, scale_rows, selector
-from dcmodel.certify.directional import Directional, Slope, reaches
+from dcmodel.certify.directional import LIFTED, Directional, Slope, reaches
 
 MAX_NODES = 20_000
 MAX_CANDIDATES = 20_000
 _RESOLVED = 1e5  # HiGHS cannot see a slope of the tolerance beside costs above this
+_OPTIONS = {
+    "output_flag": False,
+    "objective_target": -1e-3,  # a direction that falls this fast ends the branching
+    "small_matrix_value": 1e-12,
+    "mip_feasibility_tolerance": 1e-9,
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-9,
+}
+
+Rows = list[tuple[Matrix, Array | float]]  # each matrix with its right-hand side
+
+
+class _Milp(NamedTuple):
+    """Minimise cost @ v subject to least <= Av <= most and lower <= v <= upper."""
+
+    cost: Array
+    A: Matrix
+    least: Array
+    most: Array
+    lower: Array
+    upper: Array
+    binary: Array
+
+    def part(self, rows: Array, columns: Array) -> "_Milp":
+        return _Milp(
+            self.cost[columns],
+            self.A[rows][:, columns],
+            self.least[rows],
+            self.most[rows],
+            self.lower[columns],
+            self.upper[columns],
+            self.binary[columns],
+        )
 
 
 def branch_and_bound(directional: Directional, tolerance: float) -> Slope | None:
-    """None if the problem is not polyhedral, or is past the budget.
-
-    Columns: the upward and the downward moves, the convex ties' epigraphs, h's ties,
-    each candidate's contribution to its tie, and a binary for each candidate.
-    """
-    rates, extent = directional.rates, directional.extent
-    t, size = rates.pieces.tangent, len(extent)
+    """None if the problem is not polyhedral, or is past the budget."""
+    t = directional.rates.pieces.tangent
     if len(directional.balls) or t.is_round.any() or t.candidates > MAX_CANDIDATES:
         return None
-    first = size + directional.width
-    width = first + t.ties + 2 * t.candidates
-    up, down = (selector(np.arange(size) + shift, width) for shift in (0, size))
-    convex = sp.vstack([up - down, selector(np.arange(2 * size, first), width)])
-    tie = selector(first + np.arange(t.ties), width)
-    share = selector(first + t.ties + np.arange(t.candidates), width)
-    chosen = selector(width - t.candidates + np.arange(t.candidates), width)
-
-    unit = reaches(t, extent)
-    direct = scale_rows(1 / unit[t.owner], scale_columns(t.rows, extent))
-    inner = scale_rows(1 / unit[t.owner], scale_columns(t.inner, unit))
-    move = direct @ (up - down) + inner @ tie
-    rising, falling = direct.maximum(0), (-direct).maximum(0)
-    can_rise, can_fall = directional.upper[:size], -directional.lower[:size]
-    nested = inner @ np.ones(t.ties)
-    signed = inner @ (t.take > 0)  # what the inner ties that can fall may take away
-    high = rising @ can_rise + falling @ can_fall + nested
-    low = -(rising @ can_fall + falling @ can_rise + signed)
-    ball, plain = t.take[t.owner] == 0, signed == 0
-    owned = selector(t.owner, t.ties).T
-
-    # A chosen candidate contributes its move. An unchosen one contributes 0 or, in
-    # an absolute value, the negative of its move.
-    other = scale_rows(1.0 * ball, move)
-    rows = [
-        (share - move - scale_rows(low * (1 + ball), chosen), -low * (1 + ball)),
-        (share + other - scale_rows(high * (1 + ball), chosen), 0.0),
-        (tie - owned @ share, 0.0),
-        # These change no answer, but let the relaxation see g cancel h.
-        ((share - rising @ up - falling @ down - inner @ tie)[plain & ~ball], 0.0),
-        ((share - abs(direct) @ (up + down))[ball & (nested == 0)], 0.0),
-        ((move - scale_rows(high, chosen))[ball], 0.0),
-        (directional.A[directional.equalities :] @ convex, 0.0),
-    ]
-    (rise, fall), budget, divisor = directional.costs((rates.pieces.gradient,) * 2)
-    gain = (t.weights.toarray()[0] * unit) @ tie
-
-    def linear(rise: Array, fall: Array) -> Array:
-        return np.r_[rise[:size], fall[:size], rise[size:], np.zeros(width - first)]
-
-    if budget:
-        rows.append((sp.csr_array((linear(*budget) - gain / divisor)[None]), 0.0))
-    cost = linear(rise, fall) - rates.program.gamma * gain
-    if cost.min() < -_RESOLVED:
+    formulation = _Formulation(directional)
+    milp = formulation.milp()
+    if milp.cost.min() < -_RESOLVED:
         return None
-    maxima = np.flatnonzero(t.take)
-    equalities = [
-        (directional.A[: directional.equalities] @ convex, 0.0),
-        ((owned @ chosen).tocsr()[maxima], t.take[maxima]),
-    ]
-    A = sp.vstack([matrix for matrix, _ in rows + equalities], format="csr")
-    most = np.concatenate(
-        [np.broadcast_to(b, m.shape[0]) for m, b in rows + equalities]
-    )
-    least = np.where(
-        np.arange(len(most)) < sum(m.shape[0] for m, _ in rows), -np.inf, most
-    )
-    lower = np.r_[
-        np.zeros(2 * size),
-        np.full(width - 2 * size - t.candidates, -2.0),
-        np.zeros(t.candidates),
-    ]
-    lower[first : first + t.ties] *= t.take > 0
-    upper = np.r_[can_rise, can_fall, -lower[2 * size : first], np.ones(width - first)]
-    binary = np.arange(width) >= width - t.candidates
-
     residual, nodes = 0.0, MAX_NODES
-    for own, columns in _independent_blocks(A, binary):
-        bound, value, v, used = _highs(
-            cost[columns],
-            A[own][:, columns],
-            (least[own], most[own]),
-            (lower[columns], upper[columns]),
-            binary[columns],
-            {
-                "mip_max_nodes": nodes,
-                "mip_abs_gap": tolerance / 10,
-                "time_limit": rates.program.time_left(),
-            },
-        )
+    for rows, columns in _independent_blocks(milp.A, milp.binary):
+        limits = {
+            "mip_max_nodes": nodes,
+            "mip_abs_gap": tolerance / 10,
+            "time_limit": directional.rates.program.time_left(),
+        }
+        bound, value, v, used = _highs(milp.part(rows, columns), limits)
         if value < -tolerance:
-            whole = np.zeros(width)
-            whole[columns] = v
-            return Slope(-bound, -value, (up - down) @ whole * extent, 0.0)
+            return Slope(-bound, -value, formulation.direction(columns, v), 0.0)
         residual, nodes = max(residual, -bound), nodes - used
         if residual > tolerance or nodes <= 0:
             return None
-    return Slope(residual, 0.0, np.zeros(size), 0.0)
+    return Slope(residual, 0.0, np.zeros(formulation.size), 0.0)
+
+
+class _Formulation:
+    """The program's columns, each group as the matrix that selects it.
+
+    In order: the moves `up` and `down`, the convex ties' epigraphs, each `tie` of h,
+    each candidate's `share` in its tie, and a binary for whether it is `chosen`.
+    """
+
+    def __init__(self, directional: Directional) -> None:
+        t, size = directional.rates.pieces.tangent, len(directional.extent)
+        self.directional, self.tangent, self.size = directional, t, size
+        self.first_tie = first = size + directional.width
+        self.width = first + t.ties + 2 * t.candidates
+        self.up = self._columns(0, size)
+        self.down = self._columns(size, size)
+        epigraphs = self._columns(2 * size, first - 2 * size)
+        self.convex = sp.vstack([self.up - self.down, epigraphs])
+        self.tie = self._columns(first, t.ties)
+        self.share = self._columns(first + t.ties, t.candidates)
+        self.chosen = self._columns(self.width - t.candidates, t.candidates)
+        self.owned = selector(t.owner, t.ties).T
+        self.unit = reaches(t, directional.extent)
+        self.can_rise = directional.upper[:size]
+        self.can_fall = -directional.lower[:size]
+
+    def _columns(self, start: int, count: int) -> Matrix:
+        return selector(start + np.arange(count), self.width)
+
+    def milp(self) -> _Milp:
+        directional, t = self.directional, self.tangent
+        cost, budget = self._objective_and_budget()
+        inequalities: Rows = [
+            *self._tie_rows(),
+            (directional.A[directional.equalities :] @ self.convex, 0.0),
+            *budget,
+        ]
+        maxima = np.flatnonzero(t.take)
+        equalities: Rows = [
+            (directional.A[: directional.equalities] @ self.convex, 0.0),
+            ((self.owned @ self.chosen).tocsr()[maxima], t.take[maxima]),
+        ]
+        rows = inequalities + equalities
+        A = sp.vstack([matrix for matrix, _ in rows], format="csr")
+        most = np.concatenate([np.broadcast_to(b, m.shape[0]) for m, b in rows])
+        least = most.copy()
+        least[: sum(matrix.shape[0] for matrix, _ in inequalities)] = -np.inf
+        lower, upper = self._bounds()
+        binary = np.arange(self.width) >= self.width - t.candidates
+        return _Milp(cost, A, least, most, lower, upper, binary)
+
+    def direction(self, columns: Array, values: Array) -> Array:
+        """The move of x when these columns have these values, and the others are 0."""
+        whole = np.zeros(self.width)
+        whole[columns] = values
+        return (self.up - self.down) @ whole * self.directional.extent
+
+    def _tie_rows(self) -> Rows:
+        """Inequalities that hold each tie of h below its chosen candidates' moves."""
+        t, unit, extent = self.tangent, self.unit, self.directional.extent
+        up, down, tie = self.up, self.down, self.tie
+        share, chosen = self.share, self.chosen
+        direct = scale_rows(1 / unit[t.owner], scale_columns(t.rows, extent))
+        inner = scale_rows(1 / unit[t.owner], scale_columns(t.inner, unit))
+        move = direct @ (up - down) + inner @ tie
+
+        rising, falling = direct.maximum(0), (-direct).maximum(0)
+        nested = inner @ np.ones(t.ties)
+        signed = inner @ (t.take > 0)  # what the inner ties that can fall may take away
+        high = rising @ self.can_rise + falling @ self.can_fall + nested
+        low = -(rising @ self.can_fall + falling @ self.can_rise + signed)
+
+        # A chosen candidate contributes its move. An unchosen one contributes 0 or, in
+        # an absolute value, the negative of its move.
+        ball, plain = t.take[t.owner] == 0, signed == 0
+        other = scale_rows(1.0 * ball, move)
+        return [
+            (share - move - scale_rows(low * (1 + ball), chosen), -low * (1 + ball)),
+            (share + other - scale_rows(high * (1 + ball), chosen), 0.0),
+            (tie - self.owned @ share, 0.0),
+            # These change no answer, but let the relaxation see g cancel h.
+            ((share - rising @ up - falling @ down - inner @ tie)[plain & ~ball], 0.0),
+            ((share - abs(direct) @ (up + down))[ball & (nested == 0)], 0.0),
+            ((move - scale_rows(high, chosen))[ball], 0.0),
+        ]
+
+    def _objective_and_budget(self) -> tuple[Array, Rows]:
+        """The objective's slope, and the row that keeps P from rising if β binds."""
+        rates = self.directional.rates
+        slope = rates.pieces.gradient
+        objective, budget, divisor = self.directional.costs((slope, slope))
+        gain = (self.tangent.weights.toarray()[0] * self.unit) @ self.tie
+        cost = self._per_column(*objective) - rates.program.gamma * gain
+        if budget is None:
+            return cost, []
+        spending = self._per_column(*budget) - gain / divisor
+        return cost, [(sp.csr_array(spending[None]), 0.0)]
+
+    def _per_column(self, rise: Array, fall: Array) -> Array:
+        size, of_h = self.size, np.zeros(self.width - self.first_tie)
+        return np.r_[rise[:size], fall[:size], rise[size:], of_h]
+
+    def _bounds(self) -> tuple[Array, Array]:
+        t, moves, first = self.tangent, 2 * self.size, self.first_tie
+        lower, upper = np.zeros(self.width), np.ones(self.width)
+        lower[moves : self.width - t.candidates] = -LIFTED
+        lower[first : first + t.ties] *= t.take > 0  # an absolute value cannot fall
+        upper[:moves] = np.r_[self.can_rise, self.can_fall]
+        upper[moves:first] = LIFTED
+        return lower, upper
 
 
 def _independent_blocks(A: Matrix, binary: Array) -> list[tuple[Array, Array]]:
@@ -128,32 +198,18 @@ def _independent_blocks(A: Matrix, binary: Array) -> list[tuple[Array, Array]]:
     ]
 
 
-def _highs(
-    cost: Array,
-    A: Matrix,
-    rows: tuple[Array, Array],
-    bounds: tuple[Array, Array],
-    binary: Array,
-    limits: dict[str, float],
-) -> tuple[float, float, Array, int]:
+def _highs(milp: _Milp, limits: dict[str, float]) -> tuple[float, float, Array, int]:
     """The lower bound, the best value and point found, and the nodes used."""
-    highs = highspy.Highs()
-    tight = {
-        f"{kind}_feasibility_tolerance": 1e-9 for kind in ("mip", "primal", "dual")
-    }
-    options = {
-        "output_flag": False,
-        "objective_target": -1e-3,
-        "small_matrix_value": 1e-12,
-    }
-    for name, value in (options | tight | limits).items():
+    highs, A = highspy.Highs(), milp.A
+    for name, value in (_OPTIONS | limits).items():
         highs.setOptionValue(name, value)
-    highs.addCols(len(cost), cost, *bounds, 0, [], [], [])
-    highs.addRows(A.shape[0], *rows, A.nnz, A.indptr[:-1], A.indices, A.data)
-    integers = np.flatnonzero(binary)
-    highs.changeColsIntegrality(
-        len(integers), integers, np.ones(len(integers), np.uint8)
+    highs.addCols(len(milp.cost), milp.cost, milp.lower, milp.upper, 0, [], [], [])
+    highs.addRows(
+        A.shape[0], milp.least, milp.most, A.nnz, A.indptr[:-1], A.indices, A.data
     )
+    integers = np.flatnonzero(milp.binary)
+    kinds = np.ones(len(integers), np.uint8)
+    highs.changeColsIntegrality(len(integers), integers, kinds)
     highs.run()
     info, solution = highs.getInfo(), highs.getSolution()
     value = info.objective_function_value if solution.value_valid else np.inf

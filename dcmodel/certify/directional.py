@@ -24,7 +24,11 @@ from dcmodel.certify.rates import Range, Rates
 from dcmodel.pieces.tangent import Tangent
 from dcmodel.subproblems.cone import ConeProgram, Cost
 
+LIFTED = 2.0  # the columns added for ties are scaled to lie within ± this
 _STEEP = 1e4  # costs are capped here, which can only lower the bound
+_NOISE = 1e-9  # what an interior-point method leaves in place of a zero
+_MENDABLE = 1e-3  # a bound worse than this is not due to error in the dual
+_MENDINGS = 3
 
 
 class Slope(NamedTuple):
@@ -64,17 +68,16 @@ class Directional:
         flat = sp.vstack([linear, roots[1 : 1 + rates.curved.size]], format="csr")
         self.A = sp.vstack([scale_rows(1 / row_maxima(flat), flat), ties], format="csc")
         self.equalities = int(region.equal[order].sum())
+        self._linear_rows = self.A.shape[0] - self.balls.sum()
         self.objective = roots[[0]].toarray()[0]
         self.spending = roots[[-1]].toarray()[0] * rates.rest_of_g
-        self.lower = np.r_[
-            np.where(rates.blocked[1], 0.0, -1.0), np.full(self.width - size, -np.inf)
-        ]
-        self.upper = np.r_[
-            np.where(rates.blocked[0], 0.0, 1.0), np.full(self.width - size, np.inf)
-        ]
+        cannot_rise, cannot_fall = rates.blocked
+        unbounded = np.full(self.width - size, np.inf)
+        self.lower = np.r_[np.where(cannot_fall, 0.0, -1.0), -unbounded]
+        self.upper = np.r_[np.where(cannot_rise, 0.0, 1.0), unbounded]
 
     def _lift(self, t: Tangent, roots: Matrix) -> tuple[Matrix, Matrix]:
-        """Columns for ties, thresholds and overshoots, each scaled into [-2, 2]."""
+        """Columns for ties, thresholds and overshoots, each scaled into ±LIFTED."""
         size = len(self.extent)
         unit = reaches(t, self.extent)
         many = np.flatnonzero(t.take > 1)
@@ -103,9 +106,8 @@ class Directional:
             order = np.argsort(np.r_[heads, t.owner[is_round]], kind="stable")
             rows.append(-sp.vstack([tie[heads], moves[is_round]], format="csr")[order])
             self.balls = t.sizes[heads] + 1
-        return padded(roots, scale_columns(t.weights, unit)), sp.vstack(
-            rows, format="csr"
-        )
+        lifted_roots = padded(roots, scale_columns(t.weights, unit))
+        return lifted_roots, sp.vstack(rows, format="csr")
 
     def costs(self, slopes: Range | None) -> tuple[Range, Range | None, float]:
         """Rates up and down for each column: of the objective, and of the budget.
@@ -130,90 +132,83 @@ class Directional:
         size = len(self.extent)
         up[:size] = np.minimum(up[:size], np.maximum(_STEEP, -down[:size]))
         down[:size] = np.minimum(down[:size], np.maximum(_STEEP, -up[:size]))
-        cost, spending = self._convex(up, down), budget and self._convex(*budget)
-        if cost is None or (budget and spending is None):
+        cost = self._convex(up, down)
+        spending = None if budget is None else self._convex(*budget)
+        if cost is None or (budget is not None and spending is None):
             return None
-        flat = self.A.shape[0] - self.balls.sum()
-        cones = [
-            clarabel.ZeroConeT(self.equalities),
-            clarabel.NonnegativeConeT(flat - self.equalities),
-        ]
-        cones += [clarabel.SecondOrderConeT(int(length)) for length in self.balls]
-        empty = sp.csc_array((self.width, self.width))
-        problem = ConeProgram(
-            empty,
-            cost,
-            self.A,
-            np.zeros(self.A.shape[0]),
-            cones,
-            self.lower,
-            self.upper,
-            spending,
-            leeway,
-        )
-        resting = (self.lower == 0) | (self.upper == 0) | ((spending or cost).l1 > 0)
+        kinked = (cost if spending is None else spending).l1 > 0
+        resting = (self.lower == 0) | (self.upper == 0) | kinked
+        problem = self._problem(cost, spending, leeway)
         solution = problem.solve(~resting, self.rates.program.time_left)
 
         multiplier = max(np.nan_to_num(solution.multiplier), 0.0)
         priced = cost
-        if spending:
-            priced = Cost(
-                *(c + multiplier * s for c, s in zip(cost, spending, strict=True))
-            )
-        residual = self._bound(priced, np.nan_to_num(solution.dual), flat)
+        if spending is not None:
+            linear = cost.linear + multiplier * spending.linear
+            priced = Cost(linear, cost.l1 + multiplier * spending.l1)
+        residual = self._bound(priced, np.nan_to_num(solution.dual))
         z = np.nan_to_num(solution.x).clip(self.lower, self.upper)
         found = cost.linear @ z + cost.l1 @ np.abs(z)
-        direction = np.where(np.abs(z) > 1e-9, z, 0.0)[:size] * self.extent
+        direction = np.where(np.abs(z) > _NOISE, z, 0.0)[:size] * self.extent
         return Slope(residual, -float(found), direction, multiplier / unit)
 
-    def _bound(self, cost: Cost, dual: Array, flat: int) -> float:
+    def _problem(self, cost: Cost, spending: Cost | None, leeway: float) -> ConeProgram:
+        cones = [
+            clarabel.ZeroConeT(self.equalities),
+            clarabel.NonnegativeConeT(self._linear_rows - self.equalities),
+            *(clarabel.SecondOrderConeT(int(length)) for length in self.balls),
+        ]
+        P, b = sp.csc_array((self.width, self.width)), np.zeros(self.A.shape[0])
+        return ConeProgram(
+            P, cost, self.A, b, cones, self.lower, self.upper, spending, leeway
+        )
+
+    def _bound(self, cost: Cost, dual: Array) -> float:
         """How fast the Lagrangian can fall within the box, after mending the dual.
 
         An interior-point method leaves small errors on degenerate problems, which a
         least-squares correction removes.
         """
-        (low, high), least = np.array([self.lower, self.upper]).clip(-2, 2), np.inf
+        low, high = np.array([self.lower, self.upper]).clip(-LIFTED, LIFTED)
         mended = (cost.l1 == 0) & (low < 0) & (high > 0)
-        for _ in range(3):
-            dual = self._projected(dual, flat)
+        least = np.inf
+        for _ in range(_MENDINGS):
+            dual = self._projected(dual)
             slope = cost.linear + dual @ self.A
             excess = np.sign(slope) * np.maximum(np.abs(slope) - cost.l1, 0.0)
             falls = np.maximum(-excess * low, -excess * high)
             least = min(least, float(falls.sum()))
-            if not 1e-9 < least < 1e-3:
+            if not _NOISE < least < _MENDABLE:
                 break
             mended |= falls > 0
-            freedom = np.where(
-                np.arange(len(dual)) < self.equalities, 1.0, np.abs(dual).clip(max=1)
-            )
-            system = scale_columns(self.A[:, nonzeros(mended)].T, freedom)
-            dual = (
-                dual
-                - freedom
-                * lsmr(
-                    system,
-                    (excess * (falls > 0))[mended],
-                    atol=1e-12,
-                    btol=1e-12,
-                    maxiter=200,
-                )[0]
-            )
+            dual = dual - self._correction(dual, excess * (falls > 0), mended)
         return least
 
+    def _correction(self, dual: Array, excess: Array, columns: Array) -> Array:
+        """The part of the dual that best accounts for the excess in these columns."""
+        # A multiplier near 0 moves little, so that it stays near its cone.
+        freedom = np.abs(dual).clip(max=1)
+        freedom[: self.equalities] = 1.0
+        system = scale_columns(self.A[:, nonzeros(columns)].T, freedom)
+        change, *_ = lsmr(system, excess[columns], atol=1e-12, btol=1e-12, maxiter=200)
+        return freedom * change
+
     def _convex(self, up: Array, down: Array) -> Cost | None:
+        """Rates up and down as a linear term plus an l1 norm; None if not convex."""
         up = np.where(self.upper > 0, up, -down)
         down = np.where(self.lower < 0, down, -up)
         if (up + down < -1e-14 * (np.abs(up) + np.abs(down))).any():
             return None
         return Cost((up - down) / 2, np.maximum(up + down, 0.0) / 2)
 
-    def _projected(self, dual: Array, flat: int) -> Array:
-        dual[self.equalities : flat] = np.maximum(dual[self.equalities : flat], 0.0)
+    def _projected(self, dual: Array) -> Array:
+        """The dual, moved in place into its cones."""
+        signed = slice(self.equalities, self._linear_rows)
+        dual[signed] = np.maximum(dual[signed], 0.0)
         if len(self.balls):
-            heads = flat + np.cumsum(self.balls) - self.balls
+            heads = self._linear_rows + np.cumsum(self.balls) - self.balls
             tails = dual.copy()
             tails[heads] = 0.0
-            dual[heads] = np.maximum(
-                dual[heads], np.sqrt(np.add.reduceat(tails**2, heads))
-            )
+            lengths = np.sqrt(np.add.reduceat(tails**2, heads))
+            dual[heads] = np.maximum(dual[heads], lengths)
         return dual

@@ -12,11 +12,16 @@ from scipy.optimize import linprog
 from dcmodel.arrays import Array, Matrix, dense, row_maxima, selector
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp
 from dcmodel.graph.point import Evaluation, atoms_in
-from dcmodel.pieces.tangent import TIE
+from dcmodel.pieces.tangent import TIE, Tangent
 from dcmodel.structure.program import Program
+from dcmodel.structure.region import Region
 from dcmodel.subproblems.face import Face
 
 _SATURATED = 15.0  # exp(-15) is about the tolerance
+_MOST_COLUMNS = 2000  # the null space below is dense
+_ENDLESS = 1e9  # a ray still in W after its margins have grown this much has no end
+_BISECTIONS = 90  # enough to narrow _ENDLESS down to rounding error
+_NOISE = 1e-12  # in units: what the linear algebra leaves in place of a zero
 
 
 def _margins(atom: Atom, u: Array) -> tuple[Matrix, Array] | None:
@@ -26,9 +31,8 @@ def _margins(atom: Atom, u: Array) -> tuple[Matrix, Array] | None:
         forms = selector(top, u.size) - sp.eye_array(u.size)
         return forms, forms @ u.ravel()
     if isinstance(atom, Entrywise) and atom.function.tails:
-        side = np.where(
-            np.isin(np.sign(u[:, 0]), atom.function.tails), np.sign(u[:, 0]), -1
-        )
+        sign = np.sign(u[:, 0])
+        side = np.where(np.isin(sign, atom.function.tails), sign, -1)
         return sp.diags_array(side, format="csr", dtype=float), side * u[:, 0]
     return None
 
@@ -43,12 +47,12 @@ def _is_saturated(program: Program, x: Array) -> bool:
     else:
         point = Evaluation(x)
         rows = ((atom, point.rows(atom)) for atom in atoms_in(program.convex))
-    return any(
-        np.ptp(u) + np.abs(u).max() > _SATURATED
-        and (m := _margins(atom, u))
-        and m[1].max() > _SATURATED
-        for atom, u in rows
-    )
+    for atom, u in rows:
+        if np.ptp(u) + np.abs(u).max() > _SATURATED:  # a cheap bound on the margins
+            margins = _margins(atom, u)
+            if margins is not None and margins[1].max() > _SATURATED:
+                return True
+    return False
 
 
 def escape_direction(program: Program, x: Array) -> Array | None:
@@ -56,12 +60,35 @@ def escape_direction(program: Program, x: Array) -> Array | None:
     if not (program.has_derivatives and _is_saturated(program, x)):
         return None
     face = Face(program, x, TIE)
-    t, free = face.tangent, face.free
-    flat = face.penalty_slope == 0 if program.gamma else np.ones(len(free), bool)
-    columns, units = free[flat], program.units[free[flat]]
-    if not len(columns) or len(columns) > 2000:
+    flat = face.penalty_slope == 0 if program.gamma else np.ones(len(face.free), bool)
+    columns = face.free[flat]
+    if not 0 < len(columns) <= _MOST_COLUMNS:
         return None
-    pinned, growing = [dense(t.rows[:, columns])], []
+    pinned, growing = _atom_rows(face.tangent, columns)
+    if not len(growing):
+        return None
+    equalities, walls = _constraint_rows(program.region, face, flat)
+    move = _widest_move(
+        pinned=np.vstack([pinned, equalities]),
+        growing=growing,
+        walls=walls,
+        slope=face.q[: len(face.free)][flat],
+        size=face.size or 1.0,
+        units=program.units[columns],
+    )
+    if move is None:
+        return None
+    direction = np.zeros(len(x))
+    direction[columns] = move
+    direction /= np.max(growing @ move)
+    merit = program.merit(x)
+    rounding = 1e-13 * (abs(merit) + face.size)
+    return direction if program.merit(x + direction) <= merit + rounding else None
+
+
+def _atom_rows(t: Tangent, columns: Array) -> tuple[Array, Array]:
+    """Forms that must not move (ties, curved terms), and the saturated margins."""
+    pinned, growing = [dense(t.rows[:, columns])], [np.zeros((0, len(columns)))]
     for atom, seed, *_ in t.visits:
         if atom.polyhedral:
             continue
@@ -69,44 +96,50 @@ def escape_direction(program: Program, x: Array) -> Array | None:
         J = t.jacobian(atom.argument, np.arange(u.size), columns)
         live = weight.repeat(atom.width) > 0
         if margins := _margins(atom, u):
-            J, far = margins[0] @ J, margins[1] > _SATURATED
+            forms, values = margins
+            J, far = forms @ J, values > _SATURATED
             growing.append(dense(J[np.flatnonzero(live & far)]))
             live &= ~far
         elif isinstance(atom, Entrywise):
             live &= atom.curvature(u) != 0
         pinned.append(dense(J[np.flatnonzero(live)]))
-    region = program.region
-    A = dense(region.A[:, columns])
-    pinned.append(A[region.equal])
-    walls = [
-        A[face.active[: len(A)] & ~region.equal],
-        np.atleast_2d(dense(t.gradient))[1:, columns],
-    ]
-    if face.active[-1]:
-        walls[1][-1] += face.penalty_slope[flat]
+    return np.vstack(pinned), np.vstack(growing)
 
-    def normalised(parts: list[Array]) -> Array:
-        rows = np.vstack(parts) * units
+
+def _constraint_rows(region: Region, face: Face, flat: Array) -> tuple[Array, Array]:
+    """The equalities, and the active inequalities, on the face's `flat` entries."""
+    columns = face.free[flat]
+    A = dense(region.A[:, columns])
+    curved = np.atleast_2d(dense(face.tangent.gradient))[1:, columns]
+    if face.active[-1]:  # the budget, which is the last root
+        curved[-1] += face.penalty_slope[flat]
+    linear = A[face.active[: len(A)] & ~region.equal]
+    return A[region.equal], np.vstack([linear, curved])
+
+
+def _widest_move(
+    pinned: Array, growing: Array, walls: Array, slope: Array, size: float, units: Array
+) -> Array | None:
+    """The d that most raises `growing @ d` and lowers no row of it, if one does.
+
+    It has pinned @ d = 0, walls @ d <= 0, and slope @ d negligible beside `size`.
+    """
+
+    def normalised(rows: Array) -> Array:
+        rows = rows * units
         return rows / row_maxima(rows)[:, None]
 
     basis = la.null_space(np.linalg.qr(normalised(pinned), mode="r"), rcond=1e-11)
-    if not basis.size or not sum(map(len, growing)):
+    if not basis.size:
         return None
-    margins, slope = (
-        normalised(growing) @ basis,
-        (face.q[: len(free)][flat] * units) @ basis,
-    )
-    rows = np.vstack([-margins, normalised(walls) @ basis, slope / (face.size or 1.0)])
+    margins = normalised(growing) @ basis
+    rise = (slope * units) @ basis / size
+    rows = np.vstack([-margins, normalised(walls) @ basis, rise])
     limits = np.r_[np.zeros(len(rows) - 1), 1e-9]
     best = linprog(-margins.sum(axis=0), rows, limits, bounds=(-1, 1))
-    if not best.success or best.fun > -1e-5:
+    if not best.success or best.fun > -1e-5:  # a gain within the solver's tolerances
         return None
-    direction = np.zeros(len(x))
-    direction[columns] = basis @ best.x * units
-    direction /= np.max(np.vstack(growing) @ direction[columns])
-    merit = program.merit(x)
-    falls = program.merit(x + direction) <= merit + 1e-13 * (abs(merit) + face.size)
-    return direction if falls else None
+    return basis @ best.x * units
 
 
 def end_of_escape(program: Program, x: Array) -> Array | None:
@@ -114,12 +147,14 @@ def end_of_escape(program: Program, x: Array) -> Array | None:
     region, direction = program.region, escape_direction(program, x)
     assert direction is not None
     size = np.abs(direction / program.units)
-    direction = np.where(size > 1e-12 * size.max(), direction, 0.0)
-    low, high = 0.0, 1e9
+    direction = np.where(size > _NOISE * size.max(), direction, 0.0)
+    low, high = 0.0, _ENDLESS
     if region.contains(program.at(x + high * direction)):
         return None
-    for _ in range(90):
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        inside = region.contains(program.at(x + middle * direction))
-        low, high = (middle, high) if inside else (low, middle)
-    return program.snapped(x + low * direction, 1e-12)
+        if region.contains(program.at(x + middle * direction)):
+            low = middle
+        else:
+            high = middle
+    return program.snapped(x + low * direction, _NOISE)

@@ -1,6 +1,6 @@
 """Covering every active piece with first-order tests, cheapest first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,12 +9,13 @@ import numpy as np
 from dcmodel.arrays import Array
 from dcmodel.certify.branching import branch_and_bound
 from dcmodel.certify.directional import Directional, Slope
-from dcmodel.certify.rates import Range, Rates
+from dcmodel.certify.rates import BoxTest, Range, Rates
 from dcmodel.certify.rays import extreme_rays
 from dcmodel.pieces.active import ActivePieces, Piece
 
 FEW_PIECES = 32  # up to here, listing beats branching
 MAX_PIECES = 1000
+_ROUNDING = 1e-13  # a direction that falls no faster than this is not worth a look
 
 
 class Evidence(NamedTuple):
@@ -36,6 +37,8 @@ class Evidence(NamedTuple):
 
 
 class FirstOrder:
+    """The tests at one point; `evidence` runs them until one decides."""
+
     def __init__(self, rates: Rates, tolerance: float) -> None:
         self.rates, self.pieces, self.tolerance = rates, rates.pieces, tolerance
 
@@ -51,24 +54,26 @@ class FirstOrder:
             return Evidence(True, "box test", box.residual, pieces.count, None, hint)
         descent = np.nan_to_num(box.descent) * program.units
         if rates.is_separable:
-            falling = np.flatnonzero(descent)
-            worst = falling[
-                np.argmax(np.abs(box.descent[falling]) / rates.scale(falling))
-            ]
-            axis = np.where(np.arange(len(descent)) == worst, descent, 0.0)
-            return Evidence(
-                False, "box test", box.residual, 1, pieces.steepest(axis), axis
-            )
-        if not pieces.tangent.ties or not (program.gamma or rates.budgeted):
-            evidence = self._piece(pieces.steepest())
-            return (
-                evidence._replace(covered=pieces.count) if evidence.passed else evidence
-            )
+            return self._worst_axis(box, descent)
+        if pieces.tangent.ties and (program.gamma or rates.budgeted):
+            return self._sufficient_tests() or self._complete_tests(descent)
+        evidence = self._piece(pieces.steepest())  # which stands for them all
+        return evidence._replace(covered=pieces.count) if evidence.passed else evidence
 
-        for method, test in (
-            ("slope ranges", self._ranges),
-            ("loss minimum", self._floor),
-        ):
+    def _worst_axis(self, box: BoxTest, descent: Array) -> Evidence:
+        """The refutation, where the box test is exact and has failed."""
+        falling = np.flatnonzero(descent)
+        residuals = np.abs(box.descent[falling]) / self.rates.scale(falling)
+        worst = falling[np.argmax(residuals)]
+        axis = np.where(np.arange(len(descent)) == worst, descent, 0.0)
+        piece = self.pieces.steepest(axis)
+        return Evidence(False, "box test", box.residual, 1, piece, axis)
+
+    def _sufficient_tests(self) -> Evidence | None:
+        """Convex programs that cover all pieces at once; None if neither decides."""
+        pieces = self.pieces
+        tests = {"slope ranges": self._ranges, "loss minimum": self._floor}
+        for method, test in tests.items():
             slope = test()
             if slope is not None and slope.residual <= self.tolerance:
                 return Evidence(True, method, slope.residual, pieces.count)
@@ -76,6 +81,11 @@ class FirstOrder:
                 guess = self._piece(pieces.steepest(slope.direction))
                 if guess.refutes:
                     return guess
+        return None
+
+    def _complete_tests(self, descent: Array) -> Evidence:
+        """Tests that decide either way, within their budgets."""
+        pieces = self.pieces
         if pieces.count <= FEW_PIECES:
             return each_piece(pieces, self._piece, FEW_PIECES)
         if (guess := self._piece(pieces.steepest(descent))).refutes:
@@ -99,7 +109,7 @@ class FirstOrder:
         loss_alone = program.unpenalised()
         return Directional(Rates(loss_alone, ActivePieces(loss_alone, x))).test(None)
 
-    def _exact_tests(self) -> Any:
+    def _exact_tests(self) -> Iterator[tuple[str, Slope | None]]:
         yield "branch and bound", branch_and_bound(self.directional, self.tolerance)
         if self.pieces.tangent.is_round.any():
             yield "extreme rays", extreme_rays(self.directional)
@@ -116,12 +126,11 @@ class FirstOrder:
     def _piece(self, piece: Piece) -> Evidence:
         slope = self.slope(piece)
         if slope.residual <= self.tolerance:
-            hint = slope.direction if slope.found > 1e-13 else None
+            hint = slope.direction if slope.found > _ROUNDING else None
             return Evidence(True, "enumeration", slope.residual, 1, None, hint)
         if slope.found > self.tolerance / 2:
-            return Evidence(
-                False, "enumeration", slope.found, 1, piece, slope.direction
-            )
+            found, direction = slope.found, slope.direction
+            return Evidence(False, "enumeration", found, 1, piece, direction)
         return Evidence(False, "enumeration", slope.residual, 0, piece)
 
 
@@ -130,19 +139,19 @@ def each_piece(
 ) -> Evidence:
     """Test every piece. Past the limit, test a sample, which can only refute."""
     complete, rng = pieces.count <= limit, np.random.default_rng(0)
+    tested = pieces if complete else (pieces.sample(rng) for _ in range(FEW_PIECES))
     worst, covered = None, 0
-    for piece in (
-        pieces if complete else (pieces.sample(rng) for _ in range(FEW_PIECES))
-    ):
+    for piece in tested:
         evidence = test(piece)
         covered += evidence.covered
         if evidence.refutes:
             return evidence._replace(covered=covered)
-        if worst is None or (worst.passed, -worst.residual) > (
-            evidence.passed,
-            -evidence.residual,
-        ):
+        if worst is None or _severity(evidence) > _severity(worst):
             worst = evidence
     assert worst is not None
     passed = complete and worst.passed
     return worst._replace(passed=passed, covered=pieces.count if passed else covered)
+
+
+def _severity(evidence: Evidence) -> tuple[bool, float]:
+    return not evidence.passed, evidence.residual

@@ -50,8 +50,8 @@ def _solves(conic: Conic, tolerance: float, program: Program, piece: Piece) -> E
     # One huge entry inflates the size, so the objective's own value counts too.
     if gain > min(tolerance * answer.size, 10 * answer.error + tolerance * abs(merit)):
         return Evidence(False, "subproblems", residual, 1, piece, answer.x - x)
+    # A pass needs a solver error small beside the objective, unless that is about 0.
     resolved = answer.error <= 1e-4 * abs(merit) or abs(merit) <= 1e-12 * answer.size
-    passed = residual <= tolerance and resolved
-    return Evidence(
-        passed, "subproblems", residual, int(passed), None if passed else piece
-    )
+    if residual <= tolerance and resolved:
+        return Evidence(True, "subproblems", residual, 1)
+    return Evidence(False, "subproblems", residual, 0, piece)

@@ -12,9 +12,10 @@ from dcmodel.arrays import Array, nonzeros, row_maxima
 from dcmodel.pieces.tangent import Tangent
 
 MOST = 500  # multipliers fitted at once
+_MOST_ENTRIES = 1e7  # in the dense matrix of their rows
 
 
-class Kinks(NamedTuple):
+class TwoWayKinks(NamedTuple):
     """Two-way ties. Each adds up to ±weight times its row to a root's gradient."""
 
     centres: Array  # the roots' gradients, with every share at 0
@@ -23,13 +24,12 @@ class Kinks(NamedTuple):
     widths: Array  # for each root and entry: the same, for ties on that entry alone
 
 
-def two_way_kinks(gradients: Array, t: Tangent | None) -> Kinks | None:
+def two_way_kinks(gradients: Array, t: Tangent | None) -> TwoWayKinks | None:
     """None unless every tie is an unnested absolute value or maximum of two."""
     roots, size = gradients.shape
     if t is None or not t.ties:
-        return Kinks(
-            gradients, np.zeros((0, size)), np.zeros((roots, 0)), 0 * gradients
-        )
+        rows, weights = np.zeros((0, size)), np.zeros((roots, 0))
+        return TwoWayKinks(gradients, rows, weights, 0 * gradients)
     if t.inner.nnz or (t.take > 1).any() or (t.sizes > 1 + t.take).any():
         return None
     # max(a, b) = (a + b)/2 + |a - b|/2, and |a| = max(a, -a).
@@ -37,12 +37,13 @@ def two_way_kinks(gradients: Array, t: Tangent | None) -> Kinks | None:
     a, b = t.rows[first], t.rows[first + t.take] * (2 * t.take - 1)[:, None]
     half = ((a - b) / 2).tocsr()
     alone = np.diff(half.indptr) <= 1
-    if (~alone).sum() > MOST or (~alone).sum() * size > 1e7:
+    if (~alone).sum() > MOST or (~alone).sum() * size > _MOST_ENTRIES:
         return None
     weights = t.weights.toarray()
     centres = gradients + weights @ ((a + b) / 2)
     widths = weights[:, alone] @ abs(half[nonzeros(alone)])
-    return Kinks(centres, half[nonzeros(~alone)].toarray(), weights[:, ~alone], widths)
+    rows = half[nonzeros(~alone)].toarray()
+    return TwoWayKinks(centres, rows, weights[:, ~alone], widths)
 
 
 def fit_prices(matrix: Array, target: Array, free: Array, units: Array) -> Array:

@@ -12,6 +12,9 @@ from dcmodel.pieces.active import ActivePieces
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.solver import Solver
 
+_ROOM = 1e-6  # a Slater point leaves this much of the budget, relative to P's terms
+_LEEWAY = 1e-4  # a little in the budget makes the least multiplier the only one
+
 
 def qualification(program: Program, pieces: ActivePieces) -> str | None:
     region = program.region
@@ -33,16 +36,15 @@ def _has_slater_direction(program: Program, pieces: ActivePieces) -> bool:
     mean = np.mean([p.slope for p in listed], axis=0)
     lowest = replace(
         program.linearised(mean, 0.0).penalised(1.0),
-        loss=Linear([], np.zeros(1)),
+        loss=Linear.zero(),
         region=program.region.narrowed(x - units, x + units),
         shared={"units": program.units},
     )
     y = Solver().step(lowest, ActivePieces(lowest, x).steepest())
-    return y is not None and all(p.spare(y)[0] > 1e-6 * size for p in problems)
+    return y is not None and all(p.spare(y)[0] > _ROOM * size for p in problems)
 
 
 def multipliers(test: FirstOrder) -> tuple[float, ...]:
     """The least γⱼ of Proposition 2.4(b), for each of the first few active pieces."""
-    # A little leeway in the budget makes the least multiplier the only one.
     pieces = islice(test.pieces, FEW_PIECES)
-    return tuple(float(test.slope(piece, leeway=1e-4).multiplier) for piece in pieces)
+    return tuple(float(test.slope(piece, _LEEWAY).multiplier) for piece in pieces)

@@ -17,6 +17,8 @@ from dcmodel.pieces.tangent import TIE, Tangent
 from dcmodel.structure.program import Program
 
 _ACTIVE = 10 * TIE  # the slack below which a row binds, relative to its terms
+_MARGINAL = 1e-11  # a residual above this is more than rounding error
+_FEW_ENTRIES = 2000  # up to here, fetching columns beats a pass over all the data
 
 Range = tuple[Array, Array]  # the least and the greatest slope of h, per entry
 
@@ -48,14 +50,12 @@ class Rates:
         if len(region.b):
             self.rows = nonzeros(region.equal | self._is_active(region.linear))
         if region.curved.size:
-            self.curved = region.curved.take(
-                nonzeros(self._is_active(region.curved))
-            ).pruned()
+            active = nonzeros(self._is_active(region.curved))
+            self.curved = region.curved.take(active).pruned()
         self.rest_of_g = self.budgeted and bool(program.penalty.g_rest.blocks)
         # Is the convex part smooth, with linear rows at most?
-        self.is_plain = program.smooth is not None and not (
-            self.curved.size or self.rest_of_g
-        )
+        has_more = self.curved.size or self.rest_of_g
+        self.is_plain = program.smooth is not None and not has_more
 
     def _is_active(self, rows: Linear) -> Array:
         return self.point.value(rows) >= -_ACTIVE * self.point.magnitude(rows)
@@ -76,14 +76,16 @@ class Rates:
     @cached_property
     def tangent(self) -> Tangent:
         """Of the convex part, the active curved rows, and the budget's rest of g."""
-        roots = [self.program.convex, *[self.curved] * (self.curved.size > 0)]
-        roots += [self.program.penalty.g_rest] * self.rest_of_g
+        roots = [self.program.convex]
+        if self.curved.size:
+            roots.append(self.curved)
+        if self.rest_of_g:
+            roots.append(self.program.penalty.g_rest)
         if len(roots) == 1:
             return Tangent(roots[0], self.point, TIE)
         function = stack(roots)
-        return Tangent(
-            function, self.point, TIE, sp.eye_array(function.size, format="csr")
-        )
+        seed = sp.eye_array(function.size, format="csr")
+        return Tangent(function, self.point, TIE, seed)
 
     @cached_property
     def root_gradients(self) -> Array:
@@ -102,14 +104,13 @@ class Rates:
         xi, support = self.program.penalty.separable.xi, support_of(self.x)
         rise, fall = xi - slopes[1], xi + slopes[0]
         signed = np.copysign(xi[support], self.x[support])
-        rise[support], fall[support] = (
-            signed - slopes[1][support],
-            slopes[0][support] - signed,
-        )
+        rise[support] = signed - slopes[1][support]
+        fall[support] = slopes[0][support] - signed
         return rise, fall
 
     @cached_property
     def blocked(self) -> Range:
+        """The entries that a bound keeps from rising, and from falling."""
         region = self.program.region
         return self.x >= region.upper, self.x <= region.lower
 
@@ -117,13 +118,11 @@ class Rates:
         """`scales[wanted]`, from the working set alone where that is possible."""
         program, smooth = self.program, self.program.smooth
         simple = self.is_plain and not (len(self.rows) or program.penalty.g_rest.blocks)
-        if smooth and simple and len(wanted) <= 2000:
+        if smooth and simple and len(wanted) <= _FEW_ENTRIES:
             own = smooth.sensitivity(self.x, wanted) * program.resolution[wanted]
             if own.all():
-                return (
-                    own
-                    + CANCELLED * program.gamma * program.penalty.separable.xi[wanted]
-                )
+                xi = program.penalty.separable.xi[wanted]
+                return own + CANCELLED * program.gamma * xi
         return self.scales[wanted]
 
     @cached_property
@@ -132,9 +131,8 @@ class Rates:
         if self.curved.size:
             t, own = self.tangent, slice(1, 1 + self.curved.size)
             kinks = t.weights[own][:, t.owner] @ abs(t.rows)
-            rows = sp.vstack(
-                [rows, sp.csr_array(abs(self.root_gradients[own])) + kinks]
-            )
+            curved = sp.csr_array(abs(self.root_gradients[own])) + kinks
+            rows = sp.vstack([rows, curved])
         return gradient_scales(self.program, self.point, rows)
 
     def box_test(self, slopes: Range, tolerance: float = 0.0) -> BoxTest:
@@ -145,31 +143,30 @@ class Rates:
         """
         descent, multiplier, gradient = self.axes(slopes)
         falling, smooth = nonzeros(descent), self.program.smooth
-        if np.isnan(multiplier) or not len(falling):
-            return BoxTest(np.inf if np.isnan(multiplier) else 0.0, descent, multiplier)
+        if np.isnan(multiplier):
+            return BoxTest(np.inf, descent, multiplier)
+        if not len(falling):
+            return BoxTest(0.0, descent, multiplier)
         rate, residual = np.abs(descent[falling]), np.inf
-        if (
-            self.is_separable
-            and smooth is not None
-            and not self.program.penalty.g_rest.blocks
-        ):
+        g_rest = self.program.penalty.g_rest
+        if self.is_separable and smooth is not None and not g_rest.blocks:
+            # A lower bound on the scales is cheaper, and usually enough.
             least = smooth.least_sensitivity(self.x, falling, gradient)
             residual = (rate / least / self.program.resolution[falling]).max()
         if residual <= tolerance / 10:
             return BoxTest(float(residual), descent, multiplier)
         residual = float((rate / self.scale(falling)).max())
         residual = np.inf if np.isnan(residual) else residual
-        return BoxTest(residual, descent, multiplier, residual > 1e-11)
+        return BoxTest(residual, descent, multiplier, residual > _MARGINAL)
 
     def axes(self, slopes: Range) -> Axes:
+        """The rates along each axis, with the rows and the convex kinks priced in."""
         program = self.program
         rise, fall = self.penalty_rates(slopes)
         up, down = program.gamma * rise, program.gamma * fall
         if not program.region.is_unbounded:
-            up, down = (
-                np.where(self.blocked[0], np.inf, up),
-                np.where(self.blocked[1], np.inf, down),
-            )
+            up = np.where(self.blocked[0], np.inf, up)
+            down = np.where(self.blocked[1], np.inf, down)
         multiplier, smooth = 0.0, program.smooth
         if smooth is not None and self.is_separable:
             gradient = smooth.gradient(self.x, lambda g: np.minimum(up + g, down - g))
@@ -206,7 +203,8 @@ class Rates:
             prices, np.cumsum([len(curved), len(A), len(kinks.rows)])
         )
         multiplier = max(float(of_budget[0]), 0.0)
-        of_roots = np.r_[1.0, np.maximum(of_curved, 0.0), [multiplier] * self.rest_of_g]
+        of_rest = [multiplier] if self.rest_of_g else []
+        of_roots = np.r_[1.0, np.maximum(of_curved, 0.0), of_rest]
         of_rows = np.where(region.equal[self.rows], of_rows, np.maximum(of_rows, 0.0))
         reach = of_roots @ kinks.weights
         gradient = of_roots @ kinks.centres + of_rows @ A

@@ -17,6 +17,9 @@ from dcmodel.certify.directional import Directional, Slope
 from dcmodel.certify.rates import Rates
 
 MAX_RAYS = 300_000
+_MOST_CANDIDATES = 1000  # each pair of them may give a plane
+_BATCH = 500_000  # numbers held at a time
+_ON_WALL = 1e-11  # a ray may cross a wall by this much, through rounding
 
 
 def extreme_rays(directional: Directional) -> Slope | None:
@@ -38,40 +41,45 @@ def extreme_rays(directional: Directional) -> Slope | None:
     planes = np.unique(np.vstack([walls, normalised(kinks)]), axis=0)
     count, rank = len(movable), len(equalities)
     extras = range(min(len(planes), count - rank - 1) + 1)
-    if (
-        sum(math.comb(len(planes), j) * math.comb(count, rank + j + 1) for j in extras)
-        > MAX_RAYS
-    ):
+    total = sum(
+        math.comb(len(planes), j) * math.comb(count, rank + j + 1) for j in extras
+    )
+    if total > MAX_RAYS:
         return None
 
-    rise, fall = rates.penalty_rates((rates.pieces.gradient,) * 2)
+    cannot_rise, cannot_fall = rates.blocked
     worst = Slope(0.0, 0.0, np.zeros(len(extent)), 0.0)
     for extra in extras:
         for rays in _rays(equalities, planes, extra):
             rates.program.time_left()
             z = np.zeros((2 * len(rays), len(extent)))
             z[:, movable] = np.vstack([rays, -rays])
-            inside = (z[:, movable] @ walls.T <= 1e-11).all(axis=1)
-            inside &= ~((z > 0) & rates.blocked[0] | (z < 0) & rates.blocked[1]).any(
-                axis=1
-            )
-            d = z[inside] * extent
-            columns = sp.csr_array(d.T)
-            penalty = np.maximum(d, 0) @ rise - np.minimum(d, 0) @ fall
-            penalty -= rates.pieces.tangent.tie_moves(columns)[0]
-            slope = d @ rates.root_gradients[0] + rates.program.gamma * penalty
-            if not rates.is_plain:
-                slope += rates.tangent.tie_moves(columns)[0]
+            inside = (z[:, movable] @ walls.T <= _ON_WALL).all(axis=1)
+            blocked = ((z > 0) & cannot_rise | (z < 0) & cannot_fall).any(axis=1)
+            d = z[inside & ~blocked] * extent
+            slope = _slopes(rates, d)
             if len(d) and -slope.min() > worst.residual:
                 worst = Slope(-slope.min(), -slope.min(), d[slope.argmin()], 0.0)
     return worst
+
+
+def _slopes(rates: Rates, d: Array) -> Array:
+    """The objective's directional derivative along each row of d."""
+    rise, fall = rates.penalty_rates((rates.pieces.gradient,) * 2)
+    columns = sp.csr_array(d.T)
+    penalty = np.maximum(d, 0) @ rise - np.minimum(d, 0) @ fall
+    penalty -= rates.pieces.tangent.tie_moves(columns)[0]
+    slope = d @ rates.root_gradients[0] + rates.program.gamma * penalty
+    if not rates.is_plain:
+        slope += rates.tangent.tie_moves(columns)[0]
+    return slope
 
 
 def _kink_planes(rates: Rates) -> Array | None:
     if rates.is_plain or not rates.tangent.ties:
         return np.zeros((0, len(rates.x)))
     t = rates.tangent
-    if t.is_round.any() or t.inner.nnz or t.candidates > 1000:
+    if t.is_round.any() or t.inner.nnz or t.candidates > _MOST_CANDIDATES:
         return None
     rows = t.rows.toarray()
     first, second = np.nonzero(np.triu(t.owner[:, None] == t.owner, 1))
@@ -86,15 +94,14 @@ def _rays(equalities: Array, planes: Array, extra: int) -> Iterator[Array]:
         for chosen in combinations(range(len(planes)), extra)
         for support in combinations(range(count), length)
     )
-    while batch := list(islice(pairs, max(1, 500_000 // (count + length**2)))):
+    while batch := list(islice(pairs, max(1, _BATCH // (count + length**2)))):
         chosen, support = np.hsplit(np.array(batch), [extra])
         systems = np.zeros((len(batch), length, length))
         systems[:, :extra] = planes[chosen[:, :, None], support[:, None, :]]
         systems[:, extra:-1] = equalities[:, support].transpose(1, 0, 2)
         null = np.linalg.svd(systems)[2][:, -1]
         null /= np.abs(null).max(axis=1, keepdims=True)
+        null = np.where(np.abs(null) > 1e-13, null, 0.0)
         rays = np.zeros((len(batch), count))
-        np.put_along_axis(
-            rays, support, np.where(np.abs(null) > 1e-13, null, 0.0), axis=1
-        )
+        np.put_along_axis(rays, support, null, axis=1)
         yield rays

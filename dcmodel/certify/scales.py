@@ -12,6 +12,7 @@ from dcmodel.structure.program import Program
 
 # g and h may cancel, so their terms count only as far as they cause rounding error.
 CANCELLED = 1e-7
+_CARRIED = 1e-3  # no scale is below this share of what the active rows carry to it
 
 
 def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
@@ -30,11 +31,10 @@ def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
         prices = _typical_prices(rows, scale * (point.x != 0))
         prices = np.where(prices > 0, prices, _typical_prices(rows, scale))
         carried = prices @ rows
-        scale = np.where(scale > 0, np.maximum(scale, 1e-3 * carried), carried)
+        scale = np.where(scale > 0, np.maximum(scale, _CARRIED * carried), carried)
     worth = (scale * program.units)[scale > 0]
-    return np.where(
-        scale > 0, scale, (worth.min() if len(worth) else 1.0) / program.units
-    )
+    least = worth.min() if len(worth) else 1.0
+    return np.where(scale > 0, scale, least / program.units)
 
 
 def _typical_prices(rows: Matrix, scale: Array) -> Array:

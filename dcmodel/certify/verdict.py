@@ -18,20 +18,21 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.solver import Solver
 
 SEPARATION = "separation"
+_SNAP = 1e-10  # in units: this near to zero or to a bound is rounding error
+_UNCHANGED = 1e-9  # snapping may move the objective by this share of itself
 
 
 def certify_given(program: Program, x: Array, tolerance: float) -> Certificate:
     """Certify a point from elsewhere, whose zeros and bounds hold only to rounding."""
-    solver, tidy = Solver(), program.snapped(x, 1e-10)
+    solver, tidy = Solver(), program.snapped(x, _SNAP)
     merit = program.merit(x)
     if tidy is not x:
         change = abs(program.merit(tidy) - merit)
-        if not change > 1e-9 * abs(merit) + program.rounding(x):
+        if not change > _UNCHANGED * abs(merit) + program.rounding(x):
             found = certify(program, ActivePieces(program, tidy), tolerance, solver)
-            if found.better is not None and program.objective(
-                found.better
-            ) < program.objective(x):
-                return replace(found, step=found.better - x)
+            better = found.better
+            if better is not None and program.objective(better) < program.objective(x):
+                return replace(found, step=better - x)
             if found.verdict == Verdict.STATIONARY or not program.is_feasible(x):
                 return found
     return certify(program, ActivePieces(program, x), tolerance, solver)
@@ -43,9 +44,8 @@ def certify(
     x = pieces.x
 
     def certificate(verdict: Verdict, evidence: Evidence, **more: Any) -> Certificate:
-        limit = (
-            gap_tolerance(tolerance) if evidence.method in GAP_METHODS else tolerance
-        )
+        is_gap = evidence.method in GAP_METHODS
+        limit = gap_tolerance(tolerance) if is_gap else tolerance
         figures = evidence.residual, limit, evidence.method, pieces.count
         return Certificate(verdict, *figures, evidence.covered, program.layout, **more)
 
@@ -59,9 +59,8 @@ def certify(
         return certificate(Verdict.IMPROVABLE, evidence, better=better, step=better - x)
 
     if not program.is_feasible(x) or not np.isfinite(program.merit(x)):
-        return certificate(
-            Verdict.INFEASIBLE, Evidence(False, "feasibility", np.inf, 0)
-        )
+        outside = Evidence(False, "feasibility", np.inf, 0)
+        return certificate(Verdict.INFEASIBLE, outside)
     if (escape := escape_direction(program, x)) is not None:
         return refuted(Evidence(False, SEPARATION, np.nan, 0, direction=escape))
     if not np.isfinite(slope := pieces.tangent.gradient).all():

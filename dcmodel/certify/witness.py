@@ -9,6 +9,9 @@ from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.solver import Solver
 
+_STEPS = 0.25 ** np.arange(24)  # in units: from 1 down to rounding error
+_CLEAR_GAIN = 1e-6  # a share of the objective too large to come from a row's tolerance
+
 
 def by_subproblem(program: Program, piece: Piece, solver: Solver) -> Array | None:
     """The solution of (4) for the piece, if it is better than the piece's point."""
@@ -24,10 +27,12 @@ def by_line_search(
 ) -> Array | None:
     """A point along the direction that gains more than a `share` of the objective."""
     length = np.abs(direction / np.maximum(program.units, np.abs(x))).max()
+    if not length > 0:
+        return None
     ceiling = program.merit(x)
     if share:
         ceiling -= share * abs(ceiling) + program.rounding(x)
-    for shrink in 0.25 ** np.arange(24) if length > 0 else ():
+    for shrink in _STEPS:
         y = program.region.clip(x + shrink / length * direction)
         # A gain that comes from the tolerance on the rows is no gain.
         lower = program.merit(y) < ceiling and program.is_feasible(y, 1e-14)
@@ -41,9 +46,9 @@ def _is_better(program: Program, x: Array, y: Array) -> bool:
     gain = before - program.objective(y)
     if not (gain > 4 * np.spacing(abs(before)) and program.is_feasible(y)):
         return False
-    if gain > 1e-6 * abs(program.merit(x)) or all(
-        a.polyhedral for a in atoms_in(curved)
-    ):
+    if gain > _CLEAR_GAIN * abs(program.merit(x)):
+        return True
+    if all(atom.polyhedral for atom in atoms_in(curved)):
         return True
     # Along a tangent, a round row is violated only to second order, so unseen.
     return bool((Evaluation((x + y) / 2).value(curved) < 0).all())
