@@ -1,7 +1,7 @@
 """What solving and certifying return. All of it is immutable."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from html import escape
 from typing import Any
@@ -64,9 +64,8 @@ class Summary:
     def __repr__(self) -> str:
         title, rows = self._summary()
         width = max(len(label) for label, _ in rows)
-        return "\n".join(
-            [title, *(f"  {label:<{width}}  {text}" for label, text in rows)]
-        )
+        lines = [f"  {label:<{width}}  {text}" for label, text in rows]
+        return "\n".join([title, *lines])
 
     def _repr_html_(self) -> str:
         def cell(tag: str, text: str, more: str = "") -> str:
@@ -98,7 +97,8 @@ class Certificate(Summary):
     verdict : Verdict
     residual : float
         The steepest descent found, relative to the size of the gradient's terms. For
-        the method "subproblems", the relative gap in the objective.
+        the methods "subproblems" and "loss subproblem", the relative gap in the
+        objective.
     tolerance : float
         The largest residual that passes.
     method : str
@@ -148,9 +148,8 @@ class Certificate(Summary):
         if self.qualification:
             rows.append(("qualification", self.qualification))
         if self.multipliers:
-            listed = np.array2string(
-                np.array(self.multipliers), precision=4, threshold=6
-            )
+            values = np.array(self.multipliers)
+            listed = np.array2string(values, precision=4, threshold=6)
             rows.append(("multipliers", listed))
         if self.better is not None:
             rows.append(("better point", "in .better_point, along .direction"))
@@ -192,8 +191,7 @@ class Iteration(Located):
     number : int
         0 for the start.
     move : str
-        "start", "step", "near piece", "certificate",
-        "polish", "escape" or "search".
+        "start", "step", "near piece", "certificate", "polish", "escape" or "search".
     active_pieces : int or float
         How many pieces were active at the point before.
     trials : tuple of (str, float)
@@ -239,7 +237,7 @@ class Result(Located):
     certificate: Certificate
     history: tuple[Iteration, ...]
     backend: str
-    objectives_met: tuple[float, ...] = field(default=())
+    objectives_met: tuple[float, ...] = ()
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         _, evidence = self.certificate._summary()
@@ -288,11 +286,9 @@ class Path(Summary):
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         certified = sum(result.status == Status.CONVERGED for result in self.results)
         counts = [len(result.support) for result in self.results]
+        low, high = self.values.min(), self.values.max()
         rows = [
-            (
-                "values",
-                f"{len(self)}, from {self.values.min():.4g} to {self.values.max():.4g}",
-            ),
+            ("values", f"{len(self)}, from {low:.4g} to {high:.4g}"),
             ("certified", f"{certified} of {len(self)}"),
             ("nonzeros", f"{min(counts)} to {max(counts)}"),
         ]

@@ -63,7 +63,8 @@ def as_folded(e: cp.Expression, signed: Signer) -> cp.Expression | None:
         if isinstance(t, cp.minimum) and len(t.args) == 2 and len(varying) == 1:
             # min(u, c) = c + min(u - c, 0); only the outermost may shift by c
             (base,) = (_scalar(arg) for arg in t.args if arg.is_constant())
-            function, argument = (None if links else Clip()), varying[0] - base
+            function = None if links else Clip()
+            argument = varying[0] - base
         if function is None or (t.parameters() and _has_varying_shape(t)):
             return None
         links.append((t, function, _peel(argument, signed)))
@@ -86,10 +87,8 @@ def as_folded(e: cp.Expression, signed: Signer) -> cp.Expression | None:
     with np.errstate(all="ignore"):
         if not any(setting.parameters() for setting in settings):
             formula.check(*(setting.value for setting in settings))
-    at_zero, signed_fold = (
-        _evaluated(base + rebuilt(cp.Constant(0.0))),
-        folded if sign > 0 else -folded,
-    )
+    at_zero = _evaluated(base + rebuilt(cp.Constant(0.0)))
+    signed_fold = folded if sign > 0 else -folded
     return signed_fold if at_zero.is_zero() else at_zero + signed_fold
 
 
@@ -108,9 +107,7 @@ def as_reciprocal(e: cp.Expression, signed: Signer) -> cp.Expression | None:
     """(a t + b) / (c t + d) as a/c + (b - a d/c) / (c t + d), for c, d, t >= 0."""
     top, bottom = _peel(e.args[0], signed), _peel(e.args[1], signed)
     shift = signed(bottom.shift)
-    if not (
-        bottom.core.is_nonneg() and bottom.factor.is_nonneg() and shift.is_nonneg()
-    ):
+    if not all(part.is_nonneg() for part in (bottom.core, bottom.factor, shift)):
         return None
     reciprocal = cp.inv_pos(bottom._replace(shift=shift).of(bottom.core))
     if e.args[0].is_constant():

@@ -72,10 +72,9 @@ def scalar_expression(value: Any, role: str) -> cp.Expression:
 def constraint_list(constraints: Any) -> list[cp.Constraint]:
     if constraints is None:
         return []
-    is_list = isinstance(constraints, Iterable) and not isinstance(
-        constraints, cp.Expression
-    )
-    listed = list(constraints) if is_list else [constraints]
+    if isinstance(constraints, cp.Expression) or not isinstance(constraints, Iterable):
+        constraints = [constraints]
+    listed = list(constraints)
     for constraint in listed:
         if not isinstance(constraint, cp.Constraint):
             raise ModelError(f"{constraint!r} is not a cvxpy constraint.")
@@ -105,7 +104,8 @@ def check_numbers(value: Any, name: str, infinite_allowed: bool = False) -> None
     entries = value.data if sp.issparse(value) else np.asarray(value)
     if np.iscomplexobj(entries):
         raise ModelError(f"{name} is complex; only real numbers are supported.")
-    if np.isfinite(np.vdot(flat := entries.ravel(order="K"), flat)):  # one fast pass
+    flat = entries.ravel(order="K")
+    if np.isfinite(np.vdot(flat, flat)):  # one fast pass
         return
     if np.isnan(entries).any():
         raise ModelError(f"{name} contains NaN. Remove or fill the missing values.")

@@ -21,6 +21,8 @@ from dcmodel.structure.region import Region, implicit_constraints, read_region
 from dcmodel.structure.split import split
 from dcmodel.terms.atoms import Folded
 
+_WIDEST = 100  # with more variables, a working set is cheaper than a factorisation
+
 
 class Declaration:
     """Problem (1) with `level` as γ or, if `constrained`, (3) with `level` as β."""
@@ -28,14 +30,37 @@ class Declaration:
     def __init__(
         self, loss: Any, penalty: Any, constraints: Any, level: Any, constrained: bool
     ) -> None:
-        self.constrained, self.level_name = (
-            constrained,
-            "beta" if constrained else "gamma",
-        )
+        self._declare(loss, penalty, constraints, level, constrained)
+
+    def _declare(
+        self, loss: Any, penalty: Any, constraints: Any, level: Any, constrained: bool
+    ) -> None:
+        self.constrained = constrained
+        self.level_name = "beta" if constrained else "gamma"
         self.loss = checks.scalar_expression(loss, "loss")
         self.penalty = checks.scalar_expression(penalty, "penalty")
         self.level = checks.scalar_expression(level, self.level_name)
         self.constraints = checks.constraint_list(constraints)
+        nodes = self._checked_nodes()
+
+        every = {id(node): node for found in nodes.values() for node in found}.values()
+        variables = [node for node in every if isinstance(node, cp.Variable)]
+        if not variables:
+            raise ModelError("The model has no variables.")
+        self.layout = Layout(variables)
+        self.parameters = _parameters(every)
+        self.g, self.h, self._assumed_nonneg = split(self.penalty)
+        # An atom's domain is part of W.
+        self._rows = self.constraints + [c for node in every for c in _domain(node)]
+        self._rows += [c for v in variables for c in implicit_constraints(v)]
+
+        self._sort_parameters(nodes["loss"], nodes["penalty"])
+        self._start_compiler()
+        if all(parameter.value is not None for parameter in self.parameters):
+            self.program()
+
+    def _checked_nodes(self) -> dict[str, list[Any]]:
+        """The nodes of each part of the model, once it is known to be well formed."""
         roots = {
             "loss": [self.loss],
             "penalty": [self.penalty],
@@ -48,36 +73,23 @@ class Declaration:
         checks.check_convex(self.loss, self.constraints)
         if not self.level.is_constant():
             raise ModelError(f"{self.level_name} must be a number or a Parameter.")
+        return nodes
 
-        every = {id(node): node for found in nodes.values() for node in found}.values()
-        variables = [node for node in every if isinstance(node, cp.Variable)]
-        if not variables:
-            raise ModelError("The model has no variables.")
-        self.layout = Layout(variables)
-        self.parameters = _parameters(every)
-        self._bounds_only = {id(p) for p in self.parameters} - {
-            id(p) for p in _parameters(nodes["loss"] + nodes["penalty"])
-        }
-        self.g, self.h, self._assumed_nonneg = split(self.penalty)
-        # An atom's domain is part of W.
-        self._rows = self.constraints + [c for node in every for c in _domain(node)]
-        self._rows += [c for v in variables for c in implicit_constraints(v)]
-        self._moves_region = {
-            id(p) for p in _parameters(checks.nodes_of(self._rows) + variables)
-        }
+    def _sort_parameters(self, loss: list[Any], penalty: list[Any]) -> None:
+        """From the nodes of the loss and the penalty: what each Parameter affects."""
+        self._bounds_only = _ids(self.parameters) - _ids(loss + penalty)
+        self._moves_region = _ids(
+            [*checks.nodes_of(self._rows), *self.layout.variables]
+        )
         # Parameters that do more in the penalty than to be a formula's own settings.
-        outer = [n for n in nodes["penalty"] if not isinstance(n, cp.Parameter)]
-        direct = [
-            a for n in outer for a in (n.args[:1] if isinstance(n, Folded) else n.args)
-        ]
-        self._moves_graphs = {
-            id(p) for p in _parameters([self.penalty, *outer, *direct])
-        }
-        self._forget_everything()
-        if all(parameter.value is not None for parameter in self.parameters):
-            self.program()
+        uses = [self.penalty]
+        for node in penalty:
+            if not isinstance(node, cp.Parameter):
+                args = node.args[:1] if isinstance(node, Folded) else node.args
+                uses += [node, *args]
+        self._moves_graphs = _ids(uses)
 
-    def _forget_everything(self) -> None:
+    def _start_compiler(self) -> None:
         self._source = Input(self.layout.size)
         several = len(self.layout.variables) > 1
         entries = np.arange(self.layout.size)
@@ -89,19 +101,12 @@ class Declaration:
         )
         self._values: dict[int, Any] = {}
         self._region: Region | None = None
-        self._loss: tuple[Any, Any] = None, None
+        self._loss: tuple[Any, Any] = None, None  # as compiled, and as reduced
         self._penalty: Penalty | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "parts": (
-                self.loss,
-                self.penalty,
-                self.constraints,
-                self.level,
-                self.constrained,
-            )
-        }
+        parts = self.loss, self.penalty, self.constraints, self.level, self.constrained
+        return {"parts": parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # cvxpy numbers its objects from a counter that unpickling does not advance.
@@ -111,21 +116,15 @@ class Declaration:
         nodes = checks.nodes_of([loss, penalty, level, *constraints])
         counter = lin_utils.ID_COUNTER
         counter.count = max(counter.count, *(getattr(n, "id", 0) + 1 for n in nodes))
-        self.__init__(*state["parts"])  # type: ignore[misc]
+        self._declare(*state["parts"])
 
     @np.errstate(all="ignore")
     def program(self, previous: Program | None = None) -> Program:
         """The numeric problem now. It shares work with `previous` where it can."""
         changed, compile = self._read_parameters(), self._compile
-        level = float(compile(self.level).offset[0])
-        if not np.isfinite(level) or (level < 0 and not self.constrained):
-            bound = "" if self.constrained else " and >= 0"
-            raise ModelError(
-                f"{self.level_name} must be finite{bound}, but is {level:g}."
-            )
+        level = self._read_level()
         if self._loss[0] is not (loss := compile(self.loss)):
-            # With more variables, a working set is cheaper than the factorisation.
-            self._loss = loss, reduce_tall(loss, widest=100)
+            self._loss = loss, reduce_tall(loss, _WIDEST)
         if self._region is None:
             variables = self.layout.variables
             self._region = read_region(self._rows, variables, self._source, compile)
@@ -134,19 +133,23 @@ class Declaration:
             penalty = previous.penalty.retuned(self._read_penalty)
         penalty = penalty or self._read_penalty()
         gamma, beta = (0.0, level) if self.constrained else (level, None)
-        program = Program(
-            self.layout, self._loss[1], penalty, self._region, gamma, beta
-        )
-        if (
-            previous
-            and previous.loss is program.loss
-            and previous.region is program.region
-        ):
+        loss, region = self._loss[1], self._region
+        program = Program(self.layout, loss, penalty, region, gamma, beta)
+        if previous and previous.loss is loss and previous.region is region:
             program.shared = previous.shared
         elif previous:
             program.shared["working"] = previous.working
         program.working.on_path = previous is not None
         return program
+
+    def _read_level(self) -> float:
+        level = float(self._compile(self.level).offset[0])
+        if not np.isfinite(level) or (level < 0 and not self.constrained):
+            bound = "" if self.constrained else " and >= 0"
+            raise ModelError(
+                f"{self.level_name} must be finite{bound}, but is {level:g}."
+            )
+        return level
 
     def _read_parameters(self) -> set[int]:
         """Forget what was compiled from changed Parameters, and return their ids."""
@@ -155,9 +158,8 @@ class Declaration:
             if parameter.value is None:
                 raise ModelError(f"The Parameter {parameter} has no value; set .value.")
             value, key = parameter.value, id(parameter)
-            if key not in self._values or not np.array_equal(
-                self._values[key], dense(value)
-            ):
+            known = self._values.get(key)
+            if known is None or not np.array_equal(known, dense(value)):
                 name = f"The Parameter {parameter}"
                 checks.check_numbers(value, name, key in self._bounds_only)
                 self._values[key] = np.array(dense(value))
@@ -195,16 +197,18 @@ def _parameters(nodes: Any) -> list[cp.Parameter]:
     return list(found.values())
 
 
+def _ids(nodes: Any) -> set[int]:
+    """The ids of the Parameters among the nodes."""
+    return {id(parameter) for parameter in _parameters(nodes)}
+
+
 def _domain(node: Any) -> list[cp.Constraint]:
     """The constraints of an atom's domain, less those that its argument meets."""
     if not isinstance(node, cp.atoms.atom.Atom) or node.is_constant():
         return []
-    return [
-        constraint
-        for constraint in node._domain()
-        if constraint.is_dcp()
-        and not (
-            isinstance(constraint, cp.constraints.Inequality)
-            and constraint.expr.is_nonpos()
-        )
-    ]
+    return [c for c in node._domain() if c.is_dcp() and not _always_holds(c)]
+
+
+def _always_holds(constraint: cp.Constraint) -> bool:
+    is_inequality = isinstance(constraint, cp.constraints.Inequality)
+    return is_inequality and constraint.expr.is_nonpos()

@@ -31,11 +31,8 @@ class Layout:
 
     def part(self, x: Array, variable: cp.Variable) -> Array:
         """A copy of one variable's share of x, or of each row of x."""
-        return (
-            x[..., self.slice_of(variable)]
-            .reshape(x.shape[:-1] + variable.shape)
-            .copy()
-        )
+        entries = x[..., self.slice_of(variable)]
+        return entries.reshape(x.shape[:-1] + variable.shape).copy()
 
     def unflatten(self, x: Array) -> Any:
         """A point as users give it: an array, or a dict for several variables."""

@@ -13,6 +13,9 @@ from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.terms.formulas import ExcessOf, Formula
 
+_JUMP = 1e-9  # a change of slope above this share of the folds' slope at 0 is a kink
+_CANCELLED = 1e-13  # a difference of weights this small beside them is zero
+
 
 class Fold(NamedTuple):
     """weight * p(scale * |x|). Each field is a number or has a value per entry of x."""
@@ -79,7 +82,7 @@ class Separable:
         support = support_of(x)
         q, t = self.take(support), np.abs(x[support])
         jump = q.slope(t * (1 - tolerance)) - q.slope(t * (1 + tolerance))
-        return bool((jump > 1e-9 * (q.xi - q.l1)).any())
+        return bool((jump > _JUMP * (q.xi - q.l1)).any())
 
 
 class Groups(NamedTuple):
@@ -121,9 +124,8 @@ class Penalty:
                 l1 = l1 - fold.initial_slope()
             else:
                 h_rest.append(block)
-        self.separable = Separable(
-            xi, np.where(np.abs(l1) > 1e-14 * xi, l1, 0.0), folds
-        )
+        l1 = np.where(np.abs(l1) > 1e-14 * xi, l1, 0.0)  # the rest is rounding error
+        self.separable = Separable(xi, l1, folds)
         self.g_rest, self.h_rest = Linear(g_rest, g.offset), Linear(h_rest, h.offset)
         self.is_separable = not (g_rest or h_rest)
         self.couples_entries = bool(h_rest and not g_rest)  # as K-sparsity does
@@ -145,21 +147,15 @@ class Penalty:
     @cached_property
     def groups(self) -> Groups:
         """The 2-norms in g that act on entries of x, less any that overlap."""
-        label, weight = (
-            np.full(len(self.separable.xi), -1),
-            np.zeros(len(self.separable.xi)),
-        )
-        count = 0
+        size = len(self.separable.xi)
+        label, weight, count = np.full(size, -1), np.zeros(size), 0
         for block in self.g_rest.blocks:
             atom = block.source
             if isinstance(atom, Norm) and atom.argument.selection:
                 index, scale = atom.argument.selection
                 own = weights(block).repeat(atom.width) * np.abs(scale)
-                if (
-                    own.all()
-                    and (label[index] < 0).all()
-                    and np.bincount(index).max() == 1
-                ):
+                is_new = (label[index] < 0).all()
+                if own.all() and is_new and np.bincount(index).max() == 1:
                     label[index] = count + np.arange(atom.size).repeat(atom.width)
                     weight[index], count = own, count + atom.size
         return Groups(label, weight)
@@ -184,10 +180,9 @@ class Penalty:
         if not self.is_even:
             return l1, slope
         net = l1 - np.abs(slope)
-        moved = net >= -1e-13 * l1
-        return np.where(moved, net * (net > 1e-13 * l1), l1), np.where(
-            moved, 0.0, slope
-        )
+        moved = net >= -_CANCELLED * l1
+        net = net * (net > _CANCELLED * l1)
+        return np.where(moved, net, l1), np.where(moved, 0.0, slope)
 
     def retuned(self, recompile: Callable[[], "Penalty"]) -> "Penalty | None":
         """This penalty after a change to Parameters that only set its formulas.
@@ -198,7 +193,9 @@ class Penalty:
             return None
         q, folds = self.separable, []
         for fold, atom in zip(q.folds, self._excesses, strict=True):
-            parameters = atom.reread() if atom.reread else (q.xi,)
+            if atom.reread is None:
+                return None
+            parameters = atom.reread()
             if any(isinstance(p, np.ndarray) for p in parameters):
                 return None
             folds.append(fold._replace(parameters=parameters))
@@ -243,10 +240,8 @@ def _fold(block: Block, size: int) -> Fold | None:
         return None
     index, scale = entries
     if inner.index is not None:
-        index, scale = (
-            index[inner.index],
-            scale[inner.index] if np.ndim(scale) else scale,
-        )
+        index = index[inner.index]
+        scale = scale[inner.index] if np.ndim(scale) else scale
     if np.bincount(index).max() > 1:
         return None
 
@@ -257,6 +252,5 @@ def _fold(block: Block, size: int) -> Fold | None:
 
     fields = (scale * inner.scale, *atom.parameters)
     scale, *parameters = (spread(f, f[0]) if np.ndim(f) else f for f in fields)
-    return Fold(
-        atom.function.formula, spread(weights(block), 0), scale, tuple(parameters)
-    )
+    weight = spread(weights(block), 0)
+    return Fold(atom.function.formula, weight, scale, tuple(parameters))

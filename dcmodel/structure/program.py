@@ -20,6 +20,8 @@ from dcmodel.structure.smooth import Smooth
 from dcmodel.structure.units import natural_units, resolution
 from dcmodel.structure.working import WorkingSet
 
+_FLOOR = 1e-3  # in units: added to the magnitudes of x, so that 0 has a size too
+
 
 class OutOfTime(Exception):
     """The time limit has passed."""
@@ -90,18 +92,15 @@ class Program:
         if loss is None or not (rest.blocks and self.gamma):
             return loss
         extra = Smooth.recognise(rest, self.working)
-        return extra and loss.plus(self.gamma, extra)
+        return None if extra is None else loss.plus(self.gamma, extra)
 
     @cached_property
     def has_derivatives(self) -> bool:
         """Is there a rule for every atom of the loss, of g and of W's rows?"""
-        if (
-            self.smooth is not None
-            and self.beta is None
-            and not self.region.curved.size
-        ):
+        region = self.region
+        if self.smooth is not None and self.beta is None and not region.curved.size:
             return True
-        functions = self.loss, self.penalty.g_rest, self.region.curved
+        functions = self.loss, self.penalty.g_rest, region.curved
         return not any(isinstance(atom, Opaque) for atom in atoms_in(*functions))
 
     @property
@@ -112,9 +111,8 @@ class Program:
     def _count_data(self) -> int:
         atoms = atoms_in(self.loss, self.penalty.g_rest)
         blocks = [block for atom in atoms for block in atom.argument.blocks]
-        return self.size + sum(
-            b.size if b.matrix is None else b.matrix.size for b in blocks
-        )
+        sizes = (b.size if b.matrix is None else b.matrix.size for b in blocks)
+        return self.size + sum(sizes)
 
     def merit(self, x: Array) -> float:
         """The objective less the loss's constant; infinite outside its domain."""
@@ -128,15 +126,13 @@ class Program:
         if self.smooth_loss is not None:
             loss = self.smooth_loss.value(x)
         else:
-            loss = Evaluation(x).value(Linear(self.loss.blocks, np.zeros(1)))[0]
+            loss = Evaluation(x).value(self.loss.without_offset())[0]
         total = float(loss + self.gamma * self.penalty.value(x) if self.gamma else loss)
         return np.inf if np.isnan(total) else total
 
     def rounding(self, x: Array) -> float:
         """How far `merit` may be off through rounding."""
-        terms = Linear(self.loss.blocks, np.zeros(1)) + self.penalty.declared.scaled(
-            self.gamma
-        )
+        terms = self.loss.without_offset() + self.penalty.declared.scaled(self.gamma)
         # Where the fit is exact the terms vanish, so its size at the origin counts too.
         origin = abs(self.merit(self.region.clip(np.zeros(self.size))))
         floor = 1e-24 * origin if np.isfinite(origin) else 0.0
@@ -146,7 +142,7 @@ class Program:
         return self.merit(x) + float(self.loss.offset[0])
 
     def at(self, x: Array) -> Evaluation:
-        return Evaluation(x, 1e-3 * self.units)
+        return Evaluation(x, _FLOOR * self.units)
 
     def spare(self, x: Array) -> tuple[float, float]:
         """β - P(x), and the size of its terms (or 0, if it is exactly 0)."""
@@ -189,10 +185,9 @@ class Program:
         return replace(self, gamma=gamma, beta=None)
 
     def unpenalised(self) -> "Program":
-        zero = Linear([], np.zeros(1))
-        return replace(
-            self.penalised(0.0), penalty=Penalty(zero, zero, zero, self.size)
-        )
+        zero = Linear.zero()
+        penalty = Penalty(zero, zero, zero, self.size)
+        return replace(self.penalised(0.0), penalty=penalty)
 
     def linearised(self, slope: Array, constant: float) -> "Program":
         """The convex problem with h replaced by constant + slope @ x."""

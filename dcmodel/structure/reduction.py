@@ -6,11 +6,16 @@ import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, dense
+from dcmodel.arrays import Array, Matrix, dense
 from dcmodel.graph.atoms import Entrywise
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.structure.penalty import weights
 from dcmodel.terms.functions import Square
+
+_TALL = 4  # the least ratio of rows to columns that repays the factorisation
+_SMALL = 20_000  # a design with fewer entries is cheap as it is
+_SLAB = 500_000  # entries of the design copied at a time
+_CONDITIONED = 1e-4  # the least reciprocal condition number for Cholesky
 
 _reduced: WeakKeyDictionary[Entrywise, tuple[Array, Entrywise]] = WeakKeyDictionary()
 
@@ -29,9 +34,10 @@ def _reduce(block: Block, widest: int) -> Block:
         return block
     source = design.blocks[0].source
     n, m = atom.size, source.size
-    if m > widest or n < 4 * m or n * m < 20_000:
+    if m > widest or n < _TALL * m or n * m < _SMALL:
         return block
-    if any(sp.issparse(b.matrix) and b.matrix.nnz < m * m for b in design.blocks):  # type: ignore[union-attr]
+    matrices: list[Matrix] = [b.matrix for b in design.blocks]
+    if any(sp.issparse(matrix) and matrix.nnz < m * m for matrix in matrices):
         return block
     weight = weights(block)
     factor = weight.max()
@@ -51,7 +57,7 @@ def _reduce(block: Block, widest: int) -> Block:
 
 def _triangle(design: Linear, root: Array, m: int) -> Array:
     """R with RᵀR = MᵀM, for M = diag(root) [A b], reading M a slab at a time."""
-    slabs = np.array_split(np.arange(design.size), 1 + design.size * m // 500_000)
+    slabs = np.array_split(np.arange(design.size), 1 + design.size * m // _SLAB)
 
     def slab(rows: Array) -> Array:
         M = np.zeros((len(rows), m + 1))
@@ -71,7 +77,7 @@ def _triangle(design: Linear, root: Array, m: int) -> Array:
     if norms.all():
         # Cholesky is several times faster, and as good unless M is ill-conditioned.
         R, failed = la.lapack.dpotrf(gram / np.outer(norms, norms))
-        if not failed and la.lapack.dtrcon(R)[0] > 1e-4:
+        if not failed and la.lapack.dtrcon(R)[0] > _CONDITIONED:
             return R * norms
     R = np.zeros((m + 1, m + 1))
     for rows in slabs:

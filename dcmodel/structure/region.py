@@ -18,6 +18,8 @@ from dcmodel.graph.linear import Block, Input, Linear, stack
 from dcmodel.graph.point import Evaluation
 
 FEASIBLE = 1e-9  # how far a row may be violated, relative to the size of its terms
+_CONE_FACTOR = 100  # no polish reaches other cones: they hold to a solver's accuracy
+_SMALL = 1e5  # a matrix with fewer entries than this is faster dense
 
 
 @dataclass(eq=False)
@@ -50,9 +52,8 @@ class Region:
     @cached_property
     def linear(self) -> Linear:
         """Ax - b."""
-        return Linear(
-            [Block(self.source, None, self.A)] if len(self.b) else [], -self.b
-        )
+        blocks = [Block(self.source, None, self.A)] if len(self.b) else []
+        return Linear(blocks, -self.b)
 
     @property
     def rows(self) -> tuple[Linear, Array]:
@@ -63,11 +64,9 @@ class Region:
         return stack([self.linear, self.curved]), equal
 
     def clip(self, x: Array) -> Array:
-        return (
-            x
-            if self.is_unbounded
-            else np.minimum(np.maximum(x, self.lower), self.upper)
-        )
+        if self.is_unbounded:
+            return x
+        return np.minimum(np.maximum(x, self.lower), self.upper)
 
     def narrowed(self, lower: Array, upper: Array) -> "Region":
         lower, upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)
@@ -83,13 +82,14 @@ class Region:
                 excess = np.where(equal, np.abs(excess), excess)
                 if not (excess <= tolerance * point.magnitude(rows)).all():
                     return False
-        return all(_inside(cone, point, 100 * tolerance) for cone in self.cones)
+        return all(
+            _inside(cone, point, _CONE_FACTOR * tolerance) for cone in self.cones
+        )
 
 
 def _inside(cone: Opaque, point: Evaluation, tolerance: float) -> bool:
     unit = point.row_magnitudes(cone).max() or 1.0
     argument = cp.Constant(point.rows(cone).ravel() / unit)
-    # No polish reaches these cones, so they hold only to a solver's accuracy.
     return bool(np.max(cone_constraint(cone, argument, unit).violation()) <= tolerance)
 
 
@@ -98,19 +98,22 @@ def implicit_constraints(variable: cp.Variable) -> list[cp.Constraint]:
     attributes = variable.attributes
     if not (attributes["symmetric"] or attributes["PSD"] or attributes["NSD"]):
         return []
-    found = [cp.upper_tri(variable) == cp.upper_tri(variable.T)] * (variable.size > 1)
-    return (
-        found
-        + [variable >> 0] * attributes["PSD"]
-        + [variable << 0] * attributes["NSD"]
-    )
+    found = []
+    if variable.size > 1:
+        found.append(cp.upper_tri(variable) == cp.upper_tri(variable.T))
+    if attributes["PSD"]:
+        found.append(variable >> 0)
+    if attributes["NSD"]:
+        found.append(variable << 0)
+    return found
 
 
 def attribute_bounds(variable: cp.Variable) -> list[Array]:
     attributes = variable.attributes
+    given = variable.bounds if attributes["bounds"] else None
     lower, upper = (
         bound.value if isinstance(bound, cp.Expression) else bound
-        for bound in (attributes["bounds"] and variable.bounds) or (-np.inf, np.inf)
+        for bound in given or (-np.inf, np.inf)
     )
     if attributes["nonneg"] or attributes["pos"]:
         lower = np.maximum(lower, 0)
@@ -127,6 +130,21 @@ def read_region(
 ) -> Region:
     bounds = zip(*map(attribute_bounds, variables), strict=True)
     lower, upper = (np.concatenate(side, dtype=float) for side in bounds)
+    linear, curved, cones = _sorted_constraints(constraints, compile)
+    A, b, equal = _system(linear, source.size)
+    _tighten(lower, upper, A, b, equal)
+    # An empty row stays only if it cannot hold, so that W is found to be empty.
+    counts = np.diff(A.indptr)
+    kept = (counts > 1) | ((counts == 0) & np.where(equal, b != 0, b < 0))
+    A = A[np.flatnonzero(kept)]
+    A = A.toarray() if np.prod(A.shape) < _SMALL else compact(A)
+    return Region(source, lower, upper, A, b[kept], equal[kept], stack(curved), cones)
+
+
+def _sorted_constraints(
+    constraints: Sequence[cp.Constraint], compile: Compiler
+) -> tuple[list[tuple[Linear, bool]], list[Linear], list[Opaque]]:
+    """Affine rows, each with whether it is an equality; convex rows; other cones."""
     linear, curved, cones = [], [], []
     for constraint in constraints:
         if isinstance(constraint, Equality | Zero):
@@ -134,32 +152,40 @@ def read_region(
         elif (function := _nonpositive(constraint, compile)) is None:
             cones.append(compile.opaque(constraint, 1))
         else:
-            for rows in _unfolded(
-                function.take(np.flatnonzero(function.offset != -np.inf))
-            ):
-                linear += [(rows, False)] * rows.is_affine
-                curved += [rows] * (not rows.is_affine)
+            limited = function.take(np.flatnonzero(function.offset != -np.inf))
+            for rows in _unfolded(limited):
+                if rows.is_affine:
+                    linear.append((rows, False))
+                else:
+                    curved.append(rows)
+    return linear, curved, cones
 
+
+def _system(
+    linear: list[tuple[Linear, bool]], size: int
+) -> tuple[Matrix, Array, Array]:
+    """A, b and `equal` for the affine rows."""
     rows = stack([function for function, _ in linear])
     equal = np.repeat([e for _, e in linear], [f.size for f, _ in linear]).astype(bool)
-    A, b = rows.matrix(source.size), -rows.offset
+    A, b = rows.matrix(size), -rows.offset
     A.eliminate_zeros()
     if not (np.isfinite(A.data).all() and (b < np.inf).all()):
         raise ModelError(
             "A constraint contains NaN, or an infinity that is not a bound."
         )
-    counts = np.diff(A.indptr)
-    single = np.flatnonzero(counts == 1)
+    return A, b, equal
+
+
+def _tighten(lower: Array, upper: Array, A: Matrix, b: Array, equal: Array) -> None:
+    """Move the bounds, in place, to what the rows with a single entry require."""
+    single = np.flatnonzero(np.diff(A.indptr) == 1)
     entry, factor = A.indices[A.indptr[single]], A.data[A.indptr[single]]
-    bound = b[single] / factor + 0.0
+    bound = b[single] / factor + 0.0  # adding 0 turns -0 into 0
     np.minimum.at(upper, entry, np.where(equal[single] | (factor > 0), bound, np.inf))
     np.maximum.at(lower, entry, np.where(equal[single] | (factor < 0), bound, -np.inf))
     # Rounding in the division can cross two bounds that were meant to meet.
-    upper = np.where(np.isclose(lower, upper, rtol=1e-15, atol=0), lower, upper)
-    kept = (counts > 1) | ((counts == 0) & np.where(equal, b != 0, b < 0))
-    A = A[np.flatnonzero(kept)]
-    A = A.toarray() if np.prod(A.shape) < 1e5 else compact(A)
-    return Region(source, lower, upper, A, b[kept], equal[kept], stack(curved), cones)
+    meeting = np.isclose(lower, upper, rtol=1e-15, atol=0)
+    upper[meeting] = lower[meeting]
 
 
 def _nonpositive(constraint: Any, compile: Compiler) -> Linear | None:
@@ -180,7 +206,7 @@ def _unfolded(function: Linear) -> list[Linear]:
     """|u| <= c and max(u) <= c as the plain rows that they stand for."""
     nonlinear = [b for b in function.blocks if not isinstance(b.source, Input)]
     if len(nonlinear) != 1 or nonlinear[0].matrix is not None:
-        return [function] * (function.size > 0)
+        return [function] if function.size else []
     (block,), atom = nonlinear, nonlinear[0].source
     rest = Linear([b for b in function.blocks if b is not block], function.offset)
     if isinstance(atom, Norm) and atom.polyhedral:
@@ -190,7 +216,6 @@ def _unfolded(function: Linear) -> list[Linear]:
         row = np.arange(function.size).repeat(atom.width)
         entries = block.entries[:, None] * atom.width + np.arange(atom.width)
         scale = np.broadcast_to(block.scale, function.size)[row]
-        return _unfolded(
-            rest.take(row) + atom.argument.take(entries.ravel()).scaled(scale)
-        )
+        inner = atom.argument.take(entries.ravel()).scaled(scale)
+        return _unfolded(rest.take(row) + inner)
     return [function]

@@ -103,9 +103,8 @@ class _Splitter:
             raise _no_split(e, "Write xy as (square(x + y) - square(x - y)) / 4.")
         factor, term = e.args[::-1] if constant[1] else e.args
         factor, (g, h) = self._signed(factor), self(term)
-        if isinstance(e, DivExpression) and not (
-            factor.is_nonneg() or factor.is_nonpos()
-        ):
+        has_sign = factor.is_nonneg() or factor.is_nonpos()
+        if isinstance(e, DivExpression) and not has_sign:
             return self(cp.multiply(1 / factor.value, term))
 
         def times(weight: cp.Expression, part: Part) -> Part:
@@ -147,8 +146,10 @@ class _Splitter:
                     "of a nonnegative convex term. For any other p(|x|), use "
                     "dc.folded_concave.",
                 )
-        flip = 1 if isinstance(e, cp.maximum | cp.max) else -1
-        parts = _maximum(*(g, h)[::flip])[::flip]
+        if isinstance(e, cp.maximum | cp.max):
+            parts = _maximum(g, h)
+        else:  # min(g - h) = -max(h - g)
+            parts = _maximum(h, g)[::-1]
         g, h = (p if p is None else cp.reshape(p, e.shape, order="C") for p in parts)
         return g, h
 

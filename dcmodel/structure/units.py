@@ -13,6 +13,13 @@ from dcmodel.structure.penalty import Penalty, weights
 from dcmodel.structure.region import Region
 from dcmodel.terms.functions import Square
 
+_LOOSE = 1e6  # a limit past this, such as 1e15, says nothing of where the solution lies
+_OUTLYING = 10  # offsets count for at most this many times their median size
+# By how much a column varies, as a share of its size:
+_CONSTANT = 1e-14  # up to here it is an intercept,
+_UNRESOLVED = 2e-7  # up to here it cannot be told from one,
+_FLAT = 0.03  # and up to here, in a sample of its rows, it is measured in full
+
 
 def natural_units(loss: Linear, penalty: Penalty, region: Region) -> Array:
     """Roughly how far each entry must move to matter. It scales with the data."""
@@ -37,9 +44,8 @@ def _estimates(loss: Linear, penalty: Penalty, region: Region) -> Iterator[Array
     yield _from_rows(region, region.equal)
     yield _from_offsets(penalty.declared, size)
     yield _from_curvature(loss, penalty.separable.xi)
-    # A loose limit, such as 1e15, says nothing of where the solution lies.
     limits = np.minimum(_from_rows(region, ~region.equal), _from_balls(region, size))
-    yield np.where(limits < 1e6, limits, np.inf)
+    yield np.where(limits < _LOOSE, limits, np.inf)
     yield _from_folds(penalty)
 
 
@@ -61,25 +67,30 @@ def _from_offsets(function: Linear, size: int) -> Array:
     """For f(Ax + b): the move of each entry that is as large as b."""
     units = np.full(size, np.inf)
     for atom in atoms_in(function):
-        offset, blocks = atom.argument.offset, atom.argument.blocks
-        if any(b.matrix is None and b.size > b.source.size for b in blocks) and np.ptp(
-            offset
-        ):
-            offset = offset - np.median(offset)  # an intercept will take the middle
-        target = np.linalg.norm(offset)
-        if (
-            target and getattr(atom, "function", None) != Square()
-        ):  # it ignores outliers
-            sizes = np.abs(offset[offset != 0])
-            target = min(target, 10 * np.median(sizes) * np.sqrt(len(sizes)))
-        if isinstance(atom, LogSumExp) or (
-            isinstance(atom, Entrywise) and atom.function.tails
-        ):
-            target = np.sqrt(len(offset))
-        if target:
+        if target := _target(atom):
             reached = target * np.sqrt(_coverage(atom.argument, size))
             units = np.fmin(units, reached / _column_norms(atom.argument, size))
     return units
+
+
+def _target(atom: Atom) -> float:
+    """How long a move of the atom's argument must be to matter; 0 if unknown."""
+    offset, blocks = atom.argument.offset, atom.argument.blocks
+    has_tails = isinstance(atom, Entrywise) and atom.function.tails
+    if has_tails or isinstance(atom, LogSumExp):
+        return np.sqrt(len(offset))  # these bend within about 1 of zero
+    has_intercept = any(b.matrix is None and b.size > b.source.size for b in blocks)
+    if has_intercept and np.ptp(offset):
+        offset = offset - np.median(offset)  # an intercept will take the middle
+    target = float(np.linalg.norm(offset))
+    if not target or _is_square(atom):
+        return target
+    sizes = np.abs(offset[offset != 0])  # other losses ignore outliers
+    return min(target, _OUTLYING * np.median(sizes) * np.sqrt(len(sizes)))
+
+
+def _is_square(atom: Atom) -> bool:
+    return isinstance(atom, Entrywise) and isinstance(atom.function, Square)
 
 
 def _from_rows(region: Region, chosen: Array) -> Array:
@@ -94,13 +105,12 @@ def _from_balls(region: Region, size: int) -> Array:
     units = np.full(size, np.inf)
     for block in region.curved.blocks:
         radii = np.abs(region.curved.offset[block.triplets()[0]])
-        if isinstance(block.source, Atom) and radii.any():
+        atom = block.source
+        if isinstance(atom, Atom) and radii.any():
             radius = radii[radii > 0].min()
-            squared = getattr(block.source, "function", None) == Square()
-            radius **= 0.5 if squared or isinstance(block.source, Quadratic) else 1
-            units = np.minimum(
-                units, radius / _column_norms(block.source.argument, size)
-            )
+            if _is_square(atom) or isinstance(atom, Quadratic):
+                radius **= 0.5
+            units = np.minimum(units, radius / _column_norms(atom.argument, size))
     return np.minimum(units, _from_offsets(region.curved, size))
 
 
@@ -115,10 +125,9 @@ def _from_curvature(loss: Linear, xi: Array) -> Array:
             index, scale = atom.argument.selection
             diagonal = weights(block) * scale**2 * atom.Q.diagonal()
             curvature += np.bincount(index, diagonal, len(xi))
-        elif isinstance(atom, Entrywise) and isinstance(atom.function, Square):
-            curvature += (
-                weights(block).max() * _column_norms(atom.argument, len(xi)) ** 2
-            )
+        elif isinstance(atom, Atom) and _is_square(atom):
+            norms = _column_norms(atom.argument, len(xi))
+            curvature += weights(block).max() * norms**2
     gain = np.where(curvature > 0, pull**2 / curvature, 0.0).max()
     return np.sqrt(gain / curvature)
 
@@ -127,7 +136,9 @@ def _from_folds(penalty: Penalty) -> Array:
     """Where each entry's penalty has lost half its slope."""
     q = penalty.separable
     units = np.full(len(q.xi), np.inf)
-    for t in np.logspace(12, -12, 25) if q.folds else ():
+    if not q.folds:
+        return units
+    for t in np.logspace(12, -12, 25):
         units[q.slope(np.full(len(q.xi), t)) - q.l1 < (q.xi - q.l1) / 2] = t
     return units
 
@@ -140,22 +151,33 @@ def resolution(loss: Linear, size: int) -> Array:
     """
     share = np.ones(size)
     for atom in atoms_in(loss):
-        flat, intercepts = {}, 0
-        for block in atom.argument.blocks if atom.argument.is_affine else ():
-            X = block.matrix
-            if X is None:
-                intercepts += block.size > 1 and np.ptp(block.entries) == 0
-            elif isinstance(X, np.ndarray) and len(X) > 1:
-                sample = X[:: max(1, len(X) // 16)]
-                for k in nonzeros(np.ptp(sample, axis=0) < 0.03 * np.abs(sample[0])):
-                    flat[block.entries[k]] = X[:, k].std() / np.abs(X[:, k]).max()
-        if intercepts + len(flat) > 1:
-            for entry, left in flat.items():
-                if 1e-14 < left < 2e-7:
-                    raise ModelError(
-                        f"A column of the data (for entry {entry}) varies by only "
-                        f"{left:.0e} of its size, so it cannot be told from the "
-                        "intercept. Subtract its mean."
-                    )
-                share[entry] = min(share[entry], 100 * left if left > 1e-14 else 1.0)
+        if not atom.argument.is_affine:
+            continue
+        flat, intercepts = _flat_columns(atom.argument)
+        if intercepts + len(flat) <= 1:
+            continue
+        for entry, left in flat.items():
+            if _CONSTANT < left < _UNRESOLVED:
+                raise ModelError(
+                    f"A column of the data (for entry {entry}) varies by only "
+                    f"{left:.0e} of its size, so it cannot be told from the "
+                    "intercept. Subtract its mean."
+                )
+            if left > _CONSTANT:
+                share[entry] = min(share[entry], 100 * left)
     return share
+
+
+def _flat_columns(design: Linear) -> tuple[dict[int, float], int]:
+    """How much each nearly constant column varies; and how many scalars are added."""
+    flat, intercepts = {}, 0
+    for block in design.blocks:
+        X = block.matrix
+        if X is None:
+            if block.size > 1 and np.ptp(block.entries) == 0:
+                intercepts += 1
+        elif isinstance(X, np.ndarray) and len(X) > 1:
+            sample = X[:: max(1, len(X) // 16)]
+            for k in nonzeros(np.ptp(sample, axis=0) < _FLAT * np.abs(sample[0])):
+                flat[block.entries[k]] = X[:, k].std() / np.abs(X[:, k]).max()
+    return flat, intercepts

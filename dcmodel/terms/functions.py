@@ -35,10 +35,10 @@ class Function:
 
     def __eq__(self, other: object) -> bool:
         """Equal functions can be applied together, whatever they are called."""
+        if type(other) is not type(self):
+            return False
         unnamed = {"name": None}
-        return (
-            type(other) is type(self) and vars(other) | unnamed == vars(self) | unnamed
-        )
+        return vars(other) | unnamed == vars(self) | unnamed
 
     def __hash__(self) -> int:
         return hash(type(self))
