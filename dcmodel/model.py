@@ -292,14 +292,14 @@ class BaseModel:
             or piece.source.program.penalty is not program.penalty
         ):
             raise ModelError(
-                "Give a piece from this model's active_pieces, taken at the Parameters' "
-                "current values."
+                "Give a piece from this model's active_pieces, taken at the "
+                "Parameters' current values."
             )
         return subproblem(self._declaration, program, piece)
 
     @_quiet
     def objective(self, point: Any) -> float:
-        """ℓ(w) + γP(w), or ℓ(w) for a `ConstrainedModel`, whether or not w is feasible."""
+        """ℓ(w) + γP(w), or ℓ(w) for a `ConstrainedModel`, feasible or not."""
         program = self._declaration.program()
         return program.objective(program.layout.flatten(point))
 

@@ -8,7 +8,7 @@ import numpy as np
 from dcmodel.arrays import Array, support_of
 from dcmodel.descent.loop import Ending, Step
 from dcmodel.descent.restarts import restarts
-from dcmodel.descent.search import AMPLE, Search, affordable, improvements, is_lower
+from dcmodel.descent.search import Search, along_path, is_lower
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.starts import enter_budget
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
@@ -84,16 +84,14 @@ class Driver:
 
     def _found(self, searching: bool, warm: bool) -> Iterable[Array]:
         """Candidates for a better point: from the search, then from the restarts."""
-        descent, penalty = self.descent, self.program.penalty
-        if descent.plain:
-            pass
+        descent, plain = self.descent, self.descent.plain
         # A warm start is a poor guide when the penalty couples entries.
-        elif searching or (warm and penalty.couples_entries):
+        if (searching or (warm and self.program.penalty.couples_entries)) and not plain:
             search = Search(descent, self.x)
             yield from search
             self.met += search.ends
-        elif warm and (budget := affordable(descent)) > AMPLE:
-            yield from improvements(descent, self.x, descent.subproblems + budget // 4)
+        elif warm and not plain:
+            yield from along_path(descent, self.x)
         if self.settings.restarts:
             for x in restarts(self.declaration, self.program, self.settings, self.x):
                 self.met.append(self.program.merit(x))

@@ -1,7 +1,7 @@
 """The one outer loop: proximal steps over ε-active pieces, then the certificate.
 
 The method is Pang, Razaviyayn and Alvarado's. Most iterations need one piece, so the
-others are tried, and the certifier is asked, only when that piece stops making progress.
+others are tried, and the certifier is asked, only when that one makes no progress.
 """
 
 from collections.abc import Iterable, Iterator
@@ -43,7 +43,7 @@ class Ending(NamedTuple):
 
 @dataclass
 class Descent:
-    """With `plain` set this is the classical DCA: one subgradient, and no way out of ties."""
+    """With `plain` set this is classical DCA: one subgradient, and no way past ties."""
 
     program: Program
     solver: Solver

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotrf
 
-from dcmodel.arrays import Array, dense, largest_entries, scale_rows
+from dcmodel.arrays import Array, dense, largest_entries, nonzeros, scale_rows
 from dcmodel.certify.rates import Rates
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.structure.program import Program
@@ -32,98 +32,109 @@ def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Ar
     _, multiplier, gradient = rates.axes((slope, slope))
     if not np.isfinite(gradient).all():
         return
-    yield from _entry_moves(
-        rates,
-        slope,
-        gradient,
-        program.gamma + np.nan_to_num(multiplier),
-        hopeful,
-        doubtful,
-    )
+    if exchange := _exchange(rates, gradient):
+        gamma = program.gamma + np.nan_to_num(multiplier)
+        changes = exchange.changes(gradient, slope, gamma)
+        order = np.argsort(changes)[: hopeful + doubtful]
+        gains = int((changes[order] < -1e-9 * abs(program.merit(x))).sum())
+        for move in order[: min(gains, hopeful) + doubtful]:
+            if changes[move] < np.inf:
+                yield exchange.anchor(move)
     yield from _group_moves(program, x, gradient)
 
 
-def _entry_moves(
-    rates: Rates,
-    slope: Array,
-    gradient: Array,
-    gamma: float,
-    hopeful: int,
-    doubtful: int,
-) -> Iterator[Array]:
+def _exchange(rates: Rates, gradient: Array) -> "_Exchange | None":
+    """The model on the free entries, and on the zeros that pull hardest."""
     program, x = rates.program, rates.x
-    region, q, units = program.region, program.penalty.separable, program.units
-    penalised = q.xi > 0
-    inside = np.flatnonzero(
-        np.where(penalised, x != 0, (region.lower < x) & (x < region.upper))
-    )
-    promise = (np.abs(gradient) * units + 1e-300) * (
-        penalised & (x == 0) & (region.lower < region.upper)
-    )
+    region, penalised = program.region, program.penalty.separable.xi > 0
+    free = np.where(penalised, x != 0, (region.lower < x) & (x < region.upper))
+    eligible = penalised & (x == 0) & (region.lower < region.upper)
     if program.data_size > _LARGE and program.smooth is not None:
-        promise *= (
-            program.working.place >= 0
-        )  # fetching more would cost another descent
-    outside = largest_entries(promise, _CANDIDATES)
+        eligible &= program.working.place >= 0  # more would cost another descent
+    pull = (np.abs(gradient) * program.units + 1e-300) * eligible
+    inside, outside = nonzeros(free), largest_entries(pull, _CANDIDATES)
     if not penalised.any() or len(inside) > _LARGEST_SUPPORT:
-        return
-    H = _hessian(rates, np.r_[inside, outside])
-    s, u, t = len(inside), x[inside], np.abs(x[inside])
-    if H is None:
-        return
-    factor, failed = dpotrf(H[:s, :s])
-    if failed:
-        return
-    M = cho_solve((factor, False), np.eye(s), check_finite=False)
-    T, m = M @ H[:s, s:], np.diag(M)
+        return None
+    if (H := _hessian(rates, np.r_[inside, outside])) is None:
+        return None
+    factor, failed = dpotrf(H[: len(inside), : len(inside)])
+    return None if failed else _Exchange(program, x, inside, outside, H, factor)
 
-    # The other entries' penalties are held at their present slopes.
-    own, new = q.take(inside), q.take(outside)
-    tilt = np.sign(u) * slope[inside] - (own.xi - own.slope(t))
-    pull = gradient[inside] + gamma * np.sign(u) * (own.slope(t) - tilt)
-    g = gradient[outside] - pull @ T
-    S = np.maximum(
-        np.diag(H)[s:] - np.einsum("ij,ij->j", H[:s, s:], T), 1e-12 * np.diag(H)[s:]
-    )
-    drop = u**2 / (2 * m) + gamma * (own.slope(t) * t - own.value(t))
-    drop[
-        ~penalised[inside] | (region.lower[inside] > 0) | (region.upper[inside] < 0)
-    ] = np.inf
-    # An entry that is being shrunk may also do better far out, where p is flat.
-    jump = gamma * (own.slope(t) - tilt) * m
-    release = jump**2 / (2 * m) + gamma * (
-        own.value(t + jump) - own.value(t) - own.slope(t) * jump
-    )
-    release[(jump <= 1e-9 * t) | (u == 0) | (not q.folds)] = np.inf
 
-    # Row i is for entering after entry i has left; the last row, with none leaving.
-    g = np.vstack([g - (u / m)[:, None] * T, g])
-    S = np.vstack([S + T**2 / m[:, None], S])
-    value = np.clip(-g / S, region.lower[outside], region.upper[outside])
-    inherited = np.r_[np.where(own.xi > 0, tilt / own.xi, 0.0), 0.0][:, None] * new.xi
-    enter = value * (g + S * value / 2) + gamma * (
-        new.value(np.abs(value)) - inherited * np.abs(value)
-    )
-    enter = np.where(value != 0, enter + np.r_[drop, 0.0][:, None], np.inf)
+class _Exchange:
+    """The quadratic model, with the inside entries refitted after each move.
 
-    changes = np.nan_to_num(
-        np.r_[drop, release, enter.ravel()], nan=np.inf, posinf=np.inf
-    )
-    order = np.argsort(changes)[: hopeful + doubtful]
-    gains = int((changes[order] < -1e-9 * abs(program.merit(x))).sum())
-    for move in order[: min(gains, hopeful) + doubtful]:
-        if changes[move] == np.inf:
-            return
-        i, j = (move % s, None) if move < 2 * s else divmod(move - 2 * s, len(outside))
-        anchor, shift = x.copy(), np.zeros(s)
-        if j is not None:
-            anchor[outside[j]], shift = value[i, j], -T[:, j] * value[i, j]
+    Moves are numbered: each drop, each release, then each pair of an entry that leaves
+    (or none) and one that enters. The others' penalties keep their present slopes.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        x: Array,
+        inside: Array,
+        outside: Array,
+        H: Array,
+        factor: Array,
+    ) -> None:
+        self.program, self.x, self.inside, self.outside = program, x, inside, outside
+        s = len(inside)
+        self.inverse = cho_solve((factor, False), np.eye(s), check_finite=False)
+        self.response = self.inverse @ H[:s, s:]  # of the inside, to each outside entry
+        own = np.diag(H)[s:]
+        self.schur = np.maximum(
+            own - (H[:s, s:] * self.response).sum(axis=0), 1e-12 * own
+        )
+
+    def changes(self, gradient: Array, slope: Array, gamma: float) -> Array:
+        """The estimated change in the objective, for every move."""
+        inside, outside, T = self.inside, self.outside, self.response
+        region, q = self.program.region, self.program.penalty.separable
+        own, new = q.take(inside), q.take(outside)
+        u, m = self.x[inside], np.diag(self.inverse)
+        t, sign = np.abs(u), np.sign(u)
+        value, rate = own.value(t), own.slope(t)
+        waived = sign * slope[inside] - (own.xi - rate)  # by the rest of h
+
+        drop = u**2 / (2 * m) + gamma * (rate * t - value)
+        drop[
+            (own.xi == 0) | (region.lower[inside] > 0) | (region.upper[inside] < 0)
+        ] = np.inf
+        # An entry that is being shrunk may also do better far out, where p is flat.
+        self.jump = jump = gamma * (rate - waived) * m
+        release = jump**2 / (2 * m) + gamma * (
+            own.value(t + jump) - value - rate * jump
+        )
+        release[(jump <= 1e-9 * t) | (u == 0) | (not q.folds)] = np.inf
+
+        # Row i is for entering after entry i has left; the last row, with none leaving.
+        g = gradient[outside] - (gradient[inside] + gamma * sign * (rate - waived)) @ T
+        g = np.vstack([g - (u / m)[:, None] * T, g])
+        S = np.vstack([self.schur + T**2 / m[:, None], self.schur])
+        self.entry = v = np.clip(-g / S, region.lower[outside], region.upper[outside])
+        inherited = (
+            np.r_[np.where(own.xi > 0, waived / own.xi, 0.0), 0.0][:, None] * new.xi
+        )
+        cost = new.value(np.abs(v)) - inherited * np.abs(v)
+        swap = v * (g + S * v / 2) + gamma * cost + np.r_[drop, 0.0][:, None]
+        changes = np.r_[drop, release, np.where(v != 0, swap, np.inf).ravel()]
+        return np.where(np.isnan(changes), np.inf, changes)
+
+    def anchor(self, move: int) -> Array:
+        s, u = len(self.inside), self.x[self.inside]
+        anchor, shift = self.x.copy(), np.zeros(s)
+        if move < 2 * s:
+            i = move % s
+        else:
+            i, j = divmod(move - 2 * s, len(self.outside))
+            anchor[self.outside[j]] = self.entry[i, j]
+            shift = -self.response[:, j] * self.entry[i, j]
         if i < s:
-            target = u[i] + np.sign(u[i]) * jump[i] if s <= move < 2 * s else 0.0
-            shift += M[i] * (target - u[i] - shift[i]) / m[i]
-            shift[i] = target - u[i]
-        anchor[inside] += shift
-        yield anchor
+            wanted = np.sign(u[i]) * self.jump[i] if s <= move < 2 * s else -u[i]
+            shift += self.inverse[i] * (wanted - shift[i]) / self.inverse[i, i]
+            shift[i] = wanted
+        anchor[self.inside] += shift
+        return anchor
 
 
 def _hessian(rates: Rates, columns: Array) -> Array | None:

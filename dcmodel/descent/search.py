@@ -12,7 +12,7 @@ from dcmodel.descent.moves import neighbours
 from dcmodel.descent.starts import by_continuation, from_relaxation, kicked, land
 
 _BUDGET = 70  # subproblems, for a tiny problem on the Newton back end
-AMPLE = 50  # with this many to spend, the search can afford long shots
+_AMPLE = 50  # with this many to spend, the search can afford long shots
 _HOPEFUL_MOVES = 4
 _DENSE_START_LIMIT = 200  # entries; past this, the unpenalised fit is too slow a start
 
@@ -49,6 +49,15 @@ def improvements(
         yield (x := found)
 
 
+def along_path(descent: Descent, x: Array) -> Iterator[Array]:
+    """A few moves from a warm-started point, where they cost little beside its step."""
+    program, budget = descent.program, affordable(descent)
+    smooth = program.smooth
+    is_iterative = smooth and any(not fit.is_quadratic for _, fit in smooth.fits)
+    allowed = budget // 4 if budget > _AMPLE else 3 if is_iterative else 0
+    return improvements(descent, x, descent.subproblems + allowed)
+
+
 class Search:
     """Iterating yields ever better points. `ends` holds the merit each start led to."""
 
@@ -78,7 +87,7 @@ class Search:
                 return
 
     def _follow(self, start: Array) -> Iterator[Array]:
-        long_shots = self.budget > AMPLE and bool(self.program.penalty.separable.folds)
+        long_shots = self.budget > _AMPLE and bool(self.program.penalty.separable.folds)
         moves = improvements(self.descent, start, self.limit, 2 * long_shots)
         trail = []
         for x in chain([start], moves):

@@ -20,7 +20,7 @@ from dcmodel.subproblems.solver import Solver
 
 
 def zero_threshold(program_at: Callable[[float], Program]) -> float:
-    """Bisect for the least value at which the null model passes the certificate's test."""
+    """Bisect for the least value at which the null model is stationary."""
     program = program_at(1.0)
     norms = [
         block for block in program.penalty.g.blocks if isinstance(block.source, Norm)

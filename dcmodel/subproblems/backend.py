@@ -8,7 +8,7 @@ from dcmodel.structure.program import Program
 
 
 class Backend:
-    """Solves subproblem (4), or anything that lowers the objective at least as surely."""
+    """Solves subproblem (4), or anything that lowers the objective as surely."""
 
     name: str
     is_exact = False  # are zeros and ties exact, with no need of a polish?
@@ -23,5 +23,5 @@ class Backend:
         return 5 + program.data_size / 300
 
     def neighbours(self, program: Program, x: Array) -> Iterable[Array] | None:
-        """Points at whose pieces the search should try a step; None for the usual ones."""
+        """Points from whose pieces the search should step; None for the usual ones."""
         return None

@@ -148,7 +148,7 @@ class Face:
         return steps[0], steps[1]
 
     def lagrangian(self, x: Array) -> float:
-        """The merit, with the curved rows priced, so that a tangent step can be judged."""
+        """The merit with the curved rows priced, by which to judge a tangent step."""
         excess = Evaluation(x).value(self._curved)
         if self.active[-1]:
             excess = np.r_[excess, -self.program.spare(x)[0]]

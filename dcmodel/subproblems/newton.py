@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dcmodel.arrays import Array, largest_entries, nonzeros, support_of
+from dcmodel.arrays import Array, nonzeros, support_of
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.backend import Backend
@@ -56,11 +56,13 @@ class Newton(Backend):
             spare[solved] = np.inf
             if spare.min() >= 0:
                 return x
-            # Columns that nearly enter come too, since each fetch is a slow gather.
-            count = max(_BATCH, min(len(support_of(x)), len(nonzeros(spare < 0))))
-            urge = -spare * program.units
-            if not (working.place[spare < 0] >= 0).all():
-                working.hold(
-                    largest_entries(urge - urge[urge > -np.inf].min() + 1e-300, count)
-                )
+            if (working.place[spare < 0] < 0).any():
+                working.hold(_most_urgent(spare * program.units, len(support_of(x))))
         raise Unsuited
+
+
+def _most_urgent(spare: Array, support: int) -> Array:
+    """Columns to fetch. Some that nearly enter come too, since a gather is slow."""
+    count = max(_BATCH, min(support, len(nonzeros(spare < 0))))
+    least = np.argpartition(spare, min(count, len(spare) - 1))[:count]
+    return least[spare[least] < np.inf]

@@ -87,8 +87,10 @@ class Orthants:
         self.A = dense(program.region.A[:, columns])
         start = self.f.at(whole[columns])
         end = self._iterate(start, columns)
-        if end is None or end is start:
-            return end and whole
+        if end is None:
+            return None
+        if end is start:
+            return whole
         whole = np.zeros(len(whole))
         whole[columns] = end.x
         return whole
@@ -139,18 +141,15 @@ class Orthants:
             H = f.hessian(state, free, proximal)
             diagonal[free] = H.diagonal() if isinstance(H, np.ndarray) else H[1]
             bend = self.price * q.curvature(t)[free]
-            if (
-                self.has_rows
-            ):  # entries that may stay at a bound must not spoil definiteness
+            own = gradient + gamma * spending
+            if self.has_rows:
+                # Entries that may stay at a bound must not spoil definiteness.
                 bend *= ((low < x) & (x < high))[free]
-            model = _Orthant(
-                state, gradient + gamma * spending, low, high, free, H, bend
-            )
-            new = (
-                self._along_rows(model, spending)
-                if self.has_rows
-                else self._in_box(model)
-            )
+                new = self._along_rows(
+                    _Orthant(state, own, low, high, free, H, bend), spending
+                )
+            else:
+                new = self._in_box(_Orthant(state, own, low, high, free, H, bend))
             if new is None:
                 return None
             if (np.abs(new.x) > runaway).any():
@@ -158,7 +157,7 @@ class Orthants:
             stalled = (np.abs(new.x - x) <= 1e-13 * t).all()
             stalls = stalls + 1 if stalled and not len(entering) else 0
             # Steps that gain next to nothing, yet do not shrink, are running away.
-            gain = model.slope @ (x - new.x)
+            gain = own @ (x - new.x)
             gained += gain
             idle += not stalled and abs(gain) <= 1e-15 * gained
             if (stalled and not self.has_rows) or stalls == 2 or idle == 4:
@@ -222,7 +221,7 @@ class Orthants:
             self.price = max(multipliers[-1], 0.0)
         if violated or (np.abs(y - x) <= 1e-6 * np.abs(x)).all():
             return self.f.at(y)
-        # Past y, a step must stop at the first bound or row, since it cannot be projected.
+        # Past y, a step cannot be projected, so it stops at the first bound or row.
         step, longest = y - x, 1.0
         if not found[2]:
             rise = rows @ step

@@ -1,7 +1,7 @@
 """Newton's method on the face that a point lies on.
 
-An interior-point solver leaves zeros near 1e-9 and is accurate to about 1e-6. Holding
-the nearly active kinks and rows as equations makes the objective smooth, so a few Newton
+An interior-point solver leaves zeros near 1e-9 and is accurate to about 1e-6. With the
+nearly active kinks and rows held as equations the objective is smooth, so a few Newton
 steps give exact ties and full accuracy, and end the slow tail of DC iterations.
 """
 
@@ -78,11 +78,10 @@ def _newton(program: Program, x: Array, tolerance: float) -> _Polished:
             return _Polished(program.snapped(y, 1e-13), True, size)
         ceiling = face.lagrangian(base) + 1e-14 * size + program.rounding(x)
         trials = (y for y in face.trials(base, step) if face.lagrangian(y) <= ceiling)
-        if (y := next(trials, None)) is None:
+        if (x := next(trials, base)) is base:
             # Near a saddle, Newton climbs. A convex model points the way down.
             step = face.newton_steps(convex=True)[1]
-            y = min(face.trials(base, 1e4 * step, 9), key=face.lagrangian)
-            if not face.lagrangian(y) < face.lagrangian(base):
+            x = min(face.trials(base, 1e4 * step, 9), key=face.lagrangian)
+            if not face.lagrangian(x) < face.lagrangian(base):
                 return _Polished(base, False, size)
-        x = y
     return _Polished(x, False, size)

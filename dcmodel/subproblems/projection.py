@@ -18,7 +18,7 @@ from dcmodel.terms.functions import Square
 def project(program: Program, x: Array) -> Array:
     """The point of W nearest to x."""
     region, units = program.region, program.units
-    if (region.lower > region.upper).any():
+    if not region.is_unbounded and (region.lower > region.upper).any():
         raise InfeasibleError("W is empty: a lower bound exceeds an upper bound.")
     nearest = region.clip(x)
     if region.contains(program.at(nearest)):

@@ -1,6 +1,6 @@
 """The conic working set when the subproblem is a linear program.
 
-Successive subproblems differ only in costs and bounds, so the simplex method carries its
+Successive subproblems differ only in costs and bounds, so the simplex method keeps its
 basis from one to the next. It needs a few pivots, and ends on an exact vertex.
 """
 
