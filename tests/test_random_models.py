@@ -83,9 +83,9 @@ class Recipe:
     def declared(self, inner):
         if self.penalty in FOLDED:
             return FOLDED[self.penalty][0](inner)
-        return 0.2 * (
-            dc.k_sparsity(inner, 2) if self.penalty == "k" else dc.l1_minus_l2(inner)
-        )
+        if self.penalty == "k":
+            return 0.2 * dc.k_sparsity(inner, 2)
+        return 0.2 * dc.l1_minus_l2(inner)
 
     def weights(self, t, rng):
         """Weights of a reweighted l1 norm that lies above P and touches it at t."""
@@ -137,22 +137,18 @@ def contradiction(recipe, w_value, b_value):
             worst = max(worst, penalty - recipe.beta)
             objective, rows = loss, [*constraints, above <= max(recipe.beta, penalty)]
             if not recipe.beta:  # as equalities, which a solver can hold exactly
-                entries = (
-                    cp.reshape(w, (-1, 2), order="C")
-                    if recipe.on == "groups"
-                    else inner
-                )
-                zeros = np.flatnonzero(weights)
-                rows = (
-                    [*constraints, entries[zeros] == 0] if len(zeros) else constraints
-                )
+                entries, zeros = inner, np.flatnonzero(weights)
+                if recipe.on == "groups":
+                    entries = cp.reshape(w, (-1, 2), order="C")
+                rows = list(constraints)
+                if len(zeros):
+                    rows.append(entries[zeros] == 0)
         else:
             objective, rows = loss + above, constraints
         here = objective.value
         with warnings.catch_warnings(action="ignore"):
-            worst = max(
-                worst, here - cp.Problem(cp.Minimize(objective), rows).solve("CLARABEL")
-            )
+            least = cp.Problem(cp.Minimize(objective), rows).solve("CLARABEL")
+        worst = max(worst, here - least)
     return worst
 
 
