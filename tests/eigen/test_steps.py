@@ -53,8 +53,11 @@ def test_moves_never_lose(pencil, kind, cone, name, level):
         form = FORMS[name](
             read_pencil(*pencil(seed, P, kind), None), level, SIGNS[cone]
         )
-        v, gains = np.random.default_rng(seed).random(P), []
+        v = np.random.default_rng(seed).random(P) * (np.arange(P) < 4)
+        v = form.C.normalised(v)
+        v *= min(1, 1.8 / v.sum())  # now feasible in every form
+        gains = [form.gain(v)]
         for _ in range(12):
             gains.append(form.gain(v := form.move(v)))
-        assert gains[0] < gains[-1]
+        assert gains[-1] - gains[0] > 1e-3 * abs(gains[0])
         assert np.diff(gains).min() > -1e-12 * gains[-1]
