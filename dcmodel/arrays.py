@@ -31,7 +31,7 @@ def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
-def nonzeros(vector: Array) -> Array:
+def nonzeros(vector: Any) -> Array:
     """`np.flatnonzero`, which is several times slower on floats than this."""
     return (vector if vector.dtype == bool else vector != 0).nonzero()[0]
 

@@ -1,8 +1,7 @@
 """The models: a thin face over the rest of the package."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -12,13 +11,14 @@ from tqdm.auto import tqdm
 from dcmodel.arrays import finite_array
 from dcmodel.certify.verdict import certify_given
 from dcmodel.descent.driver import Driver
+from dcmodel.descent.path import follow
 from dcmodel.descent.settings import TOLERANCE, Settings
 from dcmodel.descent.threshold import zero_threshold
 from dcmodel.errors import ConvergenceWarning, ModelError
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.results import Certificate, Iteration, Path, Result, Status
 from dcmodel.structure.declaration import Declaration
-from dcmodel.structure.program import Program
+from dcmodel.structure.varying import assign, varying
 from dcmodel.subproblems.literal import subproblem
 from dcmodel.subproblems.solver import Solver
 from dcmodel.theory.advice import gamma_advice
@@ -189,21 +189,21 @@ class BaseModel:
         settings, values = Settings(**options), finite_array(values, "values")
         if not values.ndim or not len(values):
             raise ModelError("values must be a sequence with at least one value.")
-        deadline, solver = settings.deadline(), Solver(settings.solver)
         results: list[Result] = []
         x = None if start is None else self._declaration.layout.flatten(start)
         interrupted = False
-        with self._varying(parameter) as program_at:
+        with varying(self._declaration, parameter, len(values)) as program_at:
+            found = follow(self._declaration, program_at, values, x, settings)
+            progress = tqdm(values, delay=1, disable=None, leave=False)
             try:
-                for value in tqdm(values, delay=1, disable=None, leave=False):
-                    program = program_at(value)
-                    driver = Driver(self._declaration, program, settings, solver)
-                    result = driver.solve(x, deadline, warm=bool(results))
+                for value, result in zip(progress, found, strict=False):
                     results.append(result)
-                    x = driver.x
-                    cut_short = result.status in (Status.INTERRUPTED, Status.TIME_LIMIT)
-                    if cut_short or (until is not None and until(result)):
+                    if result.status in (Status.INTERRUPTED, Status.TIME_LIMIT):
                         break
+                    if until is not None:
+                        assign(parameter, value)  # which the path may have run ahead of
+                        if until(result):
+                            break
             except KeyboardInterrupt:
                 if not results:
                     raise
@@ -215,7 +215,7 @@ class BaseModel:
             )
         elif interrupted:
             warnings.warn("The path was interrupted.", ConvergenceWarning, stacklevel=3)
-        _assign(parameter, values[len(results) - 1])
+        assign(parameter, values[len(results) - 1])
         self._publish(results[-1])
         return Path(parameter.name(), values[: len(results)], tuple(results))
 
@@ -230,7 +230,7 @@ class BaseModel:
         parameter : cvxpy.Parameter
             A scalar that the penalty grows with, such as lam or gamma.
         """
-        with self._varying(parameter) as program_at:
+        with varying(self._declaration, parameter) as program_at:
             return zero_threshold(program_at)
 
     @_quiet
@@ -302,24 +302,6 @@ class BaseModel:
         """ℓ(w) + γP(w), or ℓ(w) for a `ConstrainedModel`, feasible or not."""
         program = self._declaration.program()
         return program.objective(program.layout.flatten(point))
-
-    @contextmanager
-    def _varying(self, parameter: cp.Parameter) -> Iterator[Callable[[Any], Program]]:
-        """Programs at other values of a Parameter, whose own value is then restored."""
-        if not any(parameter is known for known in self._declaration.parameters):
-            raise ModelError(f"{parameter} is not a Parameter of this model.")
-        original, program = parameter.value, None
-
-        def program_at(value: Any) -> Program:
-            nonlocal program
-            _assign(parameter, value)
-            program = self._declaration.program(program)
-            return program
-
-        try:
-            yield program_at
-        finally:
-            parameter.save_value(original)
 
     def _publish(self, result: Result) -> None:
         x = result.x
@@ -413,26 +395,6 @@ class ConstrainedModel(BaseModel):
 def _level(declaration: Declaration) -> Any:
     level = declaration.level
     return level if level.parameters() else np.asarray(level.value).item()
-
-
-def _assign(parameter: cp.Parameter, value: Any) -> None:
-    value = np.full(parameter.shape, value)
-    # cvxpy's own check takes a fifth as long as a whole step of a path.
-    if (
-        any(
-            v
-            for name, v in parameter.attributes.items()
-            if name not in ("nonneg", "pos")
-        )
-        or value.min() <= 0
-    ):
-        try:
-            parameter.value = value
-        except ValueError as error:
-            raise ModelError(
-                f"{parameter} cannot take the value {value}: {error}"
-            ) from None
-    parameter.save_value(value)
 
 
 def _warn(what: str, result: Result) -> None:

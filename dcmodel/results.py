@@ -275,7 +275,11 @@ class Path(Summary):
         return np.array([result.objective for result in self.results])
 
     def __getitem__(self, variable: cp.Variable) -> Array:
-        return np.array([result[variable] for result in self.results])
+        layout = self.results[0].layout
+        points = np.zeros((len(self), layout.size))
+        for x, result in zip(points, self.results, strict=True):
+            x[result.support] = result.entries
+        return points[:, layout.slice_of(variable)].reshape(len(self), *variable.shape)
 
     def __len__(self) -> int:
         return len(self.results)

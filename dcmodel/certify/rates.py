@@ -17,7 +17,7 @@ from dcmodel.pieces.tangent import TIE, Tangent
 from dcmodel.structure.program import Program
 
 _ACTIVE = 10 * TIE  # the slack below which a row binds, relative to its terms
-_MARGINAL = 1e-11  # a residual above this is more than rounding error
+MARGINAL = 1e-11  # a residual above this is more than rounding error
 _FEW_ENTRIES = 2000  # up to here, fetching columns beats a pass over all the data
 
 Range = tuple[Array, Array]  # the least and the greatest slope of h, per entry
@@ -157,7 +157,7 @@ class Rates:
             return BoxTest(float(residual), descent, multiplier)
         residual = float((rate / self.scale(falling)).max())
         residual = np.inf if np.isnan(residual) else residual
-        return BoxTest(residual, descent, multiplier, residual > _MARGINAL)
+        return BoxTest(residual, descent, multiplier, residual > MARGINAL)
 
     def axes(self, slopes: Range) -> Axes:
         """The rates along each axis, with the rows and the convex kinks priced in."""

@@ -8,7 +8,7 @@ import numpy as np
 from dcmodel.arrays import Array, support_of
 from dcmodel.descent.loop import Ending, Step
 from dcmodel.descent.restarts import restarts
-from dcmodel.descent.search import Search, along_path, is_lower
+from dcmodel.descent.search import Search, improvements, is_lower, moves_along_path
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.starts import enter_budget
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
@@ -91,7 +91,8 @@ class Driver:
             yield from search
             self.met += search.ends
         elif warm and not plain:
-            yield from along_path(descent, self.x)
+            limit = descent.subproblems + moves_along_path(descent)
+            yield from improvements(descent, self.x, limit)
         if self.settings.restarts:
             for x in restarts(self.declaration, self.program, self.settings, self.x):
                 self.met.append(self.program.merit(x))

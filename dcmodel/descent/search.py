@@ -10,6 +10,7 @@ from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
 from dcmodel.descent.moves import neighbours
 from dcmodel.descent.starts import by_continuation, from_relaxation, kicked, land
+from dcmodel.structure.program import Program
 
 _BUDGET = 70  # subproblems, for a tiny problem on the Newton back end
 _AMPLE = 50  # with this many to spend, the search can afford long shots
@@ -49,13 +50,21 @@ def improvements(
         yield (x := found)
 
 
-def along_path(descent: Descent, x: Array) -> Iterator[Array]:
-    """A few moves from a warm-started point, where they cost little beside its step."""
-    program, budget = descent.program, affordable(descent)
-    smooth = program.smooth
+def moves_along_path(descent: Descent) -> int:
+    """How many to try from a warm-started point, at little cost beside its step."""
+    budget, smooth = affordable(descent), descent.program.smooth
     is_iterative = smooth and any(not fit.is_quadratic for _, fit in smooth.fits)
-    allowed = budget // 4 if budget > _AMPLE else 3 if is_iterative else 0
-    return improvements(descent, x, descent.subproblems + allowed)
+    return budget // 4 if budget > _AMPLE else 3 if is_iterative else 0
+
+
+def _interpolates(program: Program) -> bool:
+    """Are there many more entries than rows? Then the unpenalised fit says nothing."""
+    fits = program.smooth_loss.fits if program.smooth_loss else []
+    return (
+        bool(fits)
+        and program.size > 50
+        and sum(fit.design.size for _, fit in fits) < program.size
+    )
 
 
 class Search:
@@ -111,7 +120,7 @@ class Search:
         yield x
         if program.beta is None:
             yield from_relaxation(descent, x)
-        if program.size <= _DENSE_START_LIMIT:
+        if program.size <= _DENSE_START_LIMIT and not _interpolates(program):
             gamma = program.gamma or 0.3 * program.balance(x)
             yield by_continuation(descent, x, [0.0, 0.3 * gamma])
             if program.beta is not None:

@@ -43,6 +43,15 @@ class Settings:
         if self.method not in ("pieces", "dca"):
             raise ModelError(f"method must be 'pieces' or 'dca', not {self.method!r}.")
 
+    @property
+    def is_plain(self) -> bool:
+        """Is it the default method, with nobody watching its iterations?"""
+        watched = self.verbose or self.callback is not None
+        default = self.method == "pieces" and self.solver in (None, "newton")
+        return (
+            default and self.max_iter > 0 and not (watched or self.restarts or self.eps)
+        )
+
     def deadline(self) -> float:
         return np.inf if self.time_limit is None else time.monotonic() + self.time_limit
 

@@ -147,8 +147,10 @@ class Block:
         columns = columns if self.index is None else self.index[columns]
         return rows, columns, scale[rows] * values
 
-    def columns(self, wanted: Array) -> Matrix:
-        """The columns that multiply v[wanted], as rows; dense if the matrix is."""
+    def columns(self, wanted: Array, is_dense: bool) -> Matrix:
+        """The columns that multiply v[wanted], as rows, for a dense or a sparse sum."""
+        if self.matrix is None and is_dense:
+            return (self.entries == wanted[:, None]) * self.scale
         if self.matrix is None:
             return self._transposed[wanted]
         place = wanted if self.index is None else self._place[wanted]
@@ -268,7 +270,8 @@ class Linear:
 
     def columns(self, wanted: Array) -> Matrix:
         """The columns of an affine map of x that multiply x[wanted], as rows."""
-        first, *others = (block.columns(wanted) for block in self.blocks)
+        is_dense = any(isinstance(block.matrix, np.ndarray) for block in self.blocks)
+        first, *others = (block.columns(wanted, is_dense) for block in self.blocks)
         return sum(others, first)
 
     @cached_property

@@ -21,7 +21,8 @@ from dcmodel.structure.region import Region, implicit_constraints, read_region
 from dcmodel.structure.split import split
 from dcmodel.terms.atoms import Folded
 
-_WIDEST = 100  # with more variables, a working set is cheaper than a factorisation
+# With more variables, a working set is cheaper than a factorisation.
+_WIDEST, _WIDEST_IF_REUSED = 100, 600
 
 
 class Declaration:
@@ -119,12 +120,16 @@ class Declaration:
         self._declare(*state["parts"])
 
     @np.errstate(all="ignore")
-    def program(self, previous: Program | None = None) -> Program:
-        """The numeric problem now. It shares work with `previous` where it can."""
+    def program(self, previous: Program | None = None, reused: bool = False) -> Program:
+        """The numeric problem now. It shares work with `previous` where it can.
+
+        `reused` says that its loss will serve many solves.
+        """
         changed, compile = self._read_parameters(), self._compile
         level = self._read_level()
-        if self._loss[0] is not (loss := compile(self.loss)):
-            self._loss = loss, reduce_tall(loss, _WIDEST)
+        source = compile(self.loss), _WIDEST_IF_REUSED if reused else _WIDEST
+        if self._loss[0] != source:
+            self._loss = source, reduce_tall(*source)
         if self._region is None:
             variables = self.layout.variables
             self._region = read_region(self._rows, variables, self._source, compile)
@@ -139,7 +144,6 @@ class Declaration:
             program.shared = previous.shared
         elif previous:
             program.shared["working"] = previous.working
-        program.working.on_path = previous is not None
         return program
 
     def _read_level(self) -> float:

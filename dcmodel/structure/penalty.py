@@ -1,6 +1,6 @@
 """A compiled penalty: its part that acts on single entries of x, and the rest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -29,10 +29,19 @@ class Fold(NamedTuple):
         return self.weight * self.scale * self.formula.initial_slope(*self.parameters)
 
     def take(self, entries: Any) -> "Fold":
-        fields = (self.weight, self.scale, *self.parameters)
-        weight, scale, *parameters = (
-            f[entries] if isinstance(f, np.ndarray) else f for f in fields
+        fields = self.fields
+        if np.ndarray not in map(type, fields):
+            return self
+        return self.with_fields(
+            [f[entries] if type(f) is np.ndarray else f for f in fields]
         )
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return self.weight, self.scale, *self.parameters
+
+    def with_fields(self, fields: Iterable[Any]) -> "Fold":
+        weight, scale, *parameters = fields
         return Fold(self.formula, weight, scale, tuple(parameters))
 
 
@@ -43,6 +52,23 @@ class Separable:
     xi: Array
     l1: Array
     folds: list[Fold]
+
+    @staticmethod
+    def stacked(each: Sequence["Separable"]) -> "Separable":
+        """One whose fields have a row for each of these, which share their formulas."""
+
+        def rows(values: Sequence[Any]) -> Array:
+            is_mixed = len(set(map(type, values))) > 1
+            return np.vstack(np.broadcast_arrays(*values) if is_mixed else values)
+
+        folds = [
+            alike[0].with_fields(
+                map(rows, zip(*(f.fields for f in alike), strict=True))
+            )
+            for alike in zip(*(q.folds for q in each), strict=True)
+        ]
+        xi, l1 = np.array([q.xi for q in each]), np.array([q.l1 for q in each])
+        return Separable(xi, l1, folds)
 
     def take(self, entries: Any) -> "Separable":
         folds = [fold.take(entries) for fold in self.folds]
@@ -75,14 +101,21 @@ class Separable:
             gradient[support] = np.sign(used) * (q.xi - q.slope(np.abs(used)))
         return gradient
 
+    @property
+    def is_kinked(self) -> bool:
+        return any(fold.formula.kinked for fold in self.folds)
+
     def has_kink(self, x: Array, tolerance: float) -> bool:
         """Might a fold's slope jump within a relative `tolerance` of x?"""
-        if not any(fold.formula.kinked for fold in self.folds):
+        if not self.is_kinked:
             return False
         support = support_of(x)
-        q, t = self.take(support), np.abs(x[support])
-        jump = q.slope(t * (1 - tolerance)) - q.slope(t * (1 + tolerance))
-        return bool((jump > _JUMP * (q.xi - q.l1)).any())
+        return bool(self.take(support).jumps(np.abs(x[support]), tolerance).any())
+
+    def jumps(self, t: Array, tolerance: float) -> Array:
+        """The same, for each magnitude t."""
+        jump = self.slope(t * (1 - tolerance)) - self.slope(t * (1 + tolerance))
+        return jump > _JUMP * (self.xi - self.l1)
 
 
 class Groups(NamedTuple):

@@ -14,7 +14,8 @@ from dcmodel.terms.functions import Square
 
 _TALL = 4  # the least ratio of rows to columns that repays the factorisation
 _SMALL = 20_000  # a design with fewer entries is cheap as it is
-_SLAB = 500_000  # entries of the design copied at a time
+_SPARSE = 4  # and so is one with more than this many entries for each nonzero
+_SLAB = 100_000  # entries of the design copied at a time
 _CONDITIONED = 1e-4  # the least reciprocal condition number for Cholesky
 
 _reduced: WeakKeyDictionary[Entrywise, tuple[Array, Entrywise]] = WeakKeyDictionary()
@@ -37,7 +38,7 @@ def _reduce(block: Block, widest: int) -> Block:
     if m > widest or n < _TALL * m or n * m < _SMALL:
         return block
     matrices: list[Matrix] = [b.matrix for b in design.blocks]
-    if any(sp.issparse(matrix) and matrix.nnz < m * m for matrix in matrices):
+    if any(sp.issparse(matrix) and matrix.nnz < n * m / _SPARSE for matrix in matrices):
         return block
     weight = weights(block)
     factor = weight.max()
@@ -57,22 +58,28 @@ def _reduce(block: Block, widest: int) -> Block:
 
 def _triangle(design: Linear, root: Array, m: int) -> Array:
     """R with RᵀR = MᵀM, for M = diag(root) [A b], reading M a slab at a time."""
-    slabs = np.array_split(np.arange(design.size), 1 + design.size * m // _SLAB)
+    height = max(_SLAB // m, 256)
+    spans = [slice(top, top + height) for top in range(0, design.size, height)]
+    offset = design.offset * root
+    blocks = [(block, block.scale * root) for block in design.blocks]
 
-    def slab(rows: Array) -> Array:
-        M = np.zeros((len(rows), m + 1))
-        span = slice(rows[0], rows[-1] + 1)
-        for block in design.blocks:
-            scale = (block.scale * root)[span]
+    def slab(span: slice) -> Array:
+        M = np.zeros((len(offset[span]), m + 1))
+        M[:, m] = offset[span]
+        for block, scale in blocks:
             if block.matrix is None:
-                M[np.arange(len(rows)), block.entries[span]] += scale
+                M[np.arange(len(M)), block.entries[span]] += scale[span]
             else:
                 columns = slice(m) if block.index is None else _as_slice(block.index)
-                M[:, columns] += dense(block.matrix[span]) * scale[:, None]
-        M[:, m] = (design.offset * root)[span]
+                part = dense(block.matrix[span])
+                M[:, columns] += (
+                    part if (scale[span] == 1).all() else part * scale[span, None]
+                )
         return M
 
-    gram = sum(M.T @ M for M in map(slab, slabs))
+    gram = np.zeros((m + 1, m + 1), order="F")  # its upper triangle
+    for M in map(slab, spans):
+        gram = la.blas.dsyrk(1.0, M.T, 1.0, gram, overwrite_c=True)
     norms = np.sqrt(np.diag(gram))
     if norms.all():
         # Cholesky is several times faster, and as good unless M is ill-conditioned.
@@ -80,8 +87,8 @@ def _triangle(design: Linear, root: Array, m: int) -> Array:
         if not failed and la.lapack.dtrcon(R)[0] > _CONDITIONED:
             return R * norms
     R = np.zeros((m + 1, m + 1))
-    for rows in slabs:
-        R = np.linalg.qr(np.vstack([R, slab(rows)]), mode="r")
+    for span in spans:
+        R = np.linalg.qr(np.vstack([R, slab(span)]), mode="r")
     return R
 
 

@@ -30,7 +30,7 @@ class Smooth:
         linear: Array,
     ) -> None:
         self.working, self.fits, self.ridge, self.linear = working, fits, ridge, linear
-        self._has_direct_terms = bool(ridge.any() or linear.any())
+        self.has_direct_terms = bool(ridge.any() or linear.any())
         self._value: tuple[Any, float] = None, 0.0
         self._gradient: tuple[Any, ...] = None, None, None
 
@@ -68,7 +68,7 @@ class Smooth:
     def value(self, x: Array) -> float:
         if self._value[0] is not x:
             total = sum(factor * fit.value(x) for factor, fit in self.fits)
-            if self._has_direct_terms:
+            if self.has_direct_terms:
                 total += (self.ridge * x / 2 + self.linear) @ x
             self._value = x, float(total)
         return self._value[1]
@@ -95,7 +95,7 @@ class Smooth:
     def _estimate(self, x: Array, exact: bool) -> tuple[Array, Array | None]:
         """The gradient, and a bound on each entry's error unless there is none."""
         terms, errors = [], []
-        if self._has_direct_terms or not self.fits:
+        if self.has_direct_terms or not self.fits:
             terms.append(self.ridge * x + self.linear)
         for factor, fit in self.fits:
             gradient, radius = fit.gradient(x, exact)

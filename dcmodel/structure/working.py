@@ -10,10 +10,11 @@ from dcmodel.arrays import Array, Matrix, dense, scale_columns, support_of
 from dcmodel.graph.atoms import Quadratic
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation
+from dcmodel.structure.screen import Screen
 from dcmodel.terms.functions import Square
 
 DENSE_LIMIT = 2000  # the most columns for which a Hessian is ever formed
-_REMEMBERED = 8  # full gradients kept for bounding the next one
+_SMALL = 100  # with this few columns, hold them all
 
 
 class WorkingSet:
@@ -23,7 +24,6 @@ class WorkingSet:
         self.columns = np.zeros(0, int)
         self.place = np.full(size, -1)  # of each entry of x in `columns`
         self.generation = 0
-        self.on_path = False  # will it serve many solves?
         self._fits: dict[Any, Fit] = {}
 
     @property
@@ -36,9 +36,13 @@ class WorkingSet:
             self.place[fresh] = len(self.columns) + np.arange(len(fresh))
             self.columns = np.concatenate([self.columns, fresh])
 
-    def release(self) -> None:
-        self.columns, self.place[:] = self.columns[:0], -1
-        self.generation += 1
+    def refocus(self, support: Array) -> None:
+        """Hold the support, and start afresh if far more than that is held."""
+        if len(self.columns) > 4 * len(support) + 600:
+            self.columns, self.place[:] = self.columns[:0], -1
+            self.generation += 1
+        size = len(self.place)
+        self.hold(np.arange(size) if size <= _SMALL else support)
 
     def part(self, x: Array) -> Array | None:
         """x on the working set, if it is zero elsewhere."""
@@ -48,9 +52,7 @@ class WorkingSet:
     def fit(self, atom: Any, weight: Array) -> "Fit":
         known = self._fits.get(atom)
         if known is None or not np.array_equal(known.weight, weight):
-            squares = getattr(atom, "function", None) == Square()
-            tall = squares and atom.size >= 4 * len(self.place) > 400
-            self._fits[atom] = (TallFit if tall else Fit)(atom, weight, self)
+            self._fits[atom] = Fit(atom, weight, self)
         return self._fits[atom]
 
 
@@ -61,10 +63,11 @@ class Fit:
         self.atom, self.weight, self.working = atom, weight, working
         self.design: Linear = atom.argument
         self.is_form = isinstance(atom, Quadratic)
-        self.is_quadratic = self.is_form or isinstance(atom.function, Square)
+        self.is_squares = not self.is_form and isinstance(atom.function, Square)
+        self.is_quadratic = self.is_form or self.is_squares
         self._generation = -1
         self._last: tuple[Any, Any] = None, None
-        self._basis, self._pulled = np.zeros((0, self.design.size)), np.zeros((0, 0))
+        self.screen = Screen(self.design, len(working.place))
 
     def slope(self, u: Array) -> Array:
         if self.is_form:
@@ -140,36 +143,20 @@ class Fit:
     def value(self, x: Array) -> float:
         return float(self.values(self.predictor(x)).sum())
 
-    def gradient(self, x: Array, exact: bool) -> tuple[Array, float]:
+    def gradient(self, x: Array, exact: bool) -> tuple[Array, Array]:
         """The gradient, and r such that entry i is off by at most r x column i's norm.
 
-        It is exact on the working set. Elsewhere, f' is split into a combination of
-        earlier slopes, whose products with A are remembered, and a remainder, which
-        Cauchy-Schwarz bounds.
+        It is exact on the working set.
         """
-        slope = self.slope(self.predictor(x))
+        slope, radius = self.slope(self.predictor(x)), np.zeros(())
         if self.working.is_whole or not slope.any():
-            gradient, radius = np.zeros(len(x)), 0.0
+            gradient = np.zeros(len(x))
+        elif exact:
+            gradient = self.screen.learn(slope)
         else:
-            gradient, radius = self._estimate(slope, exact)
+            gradient, radius = self.screen.estimate(slope)
         gradient[self.working.columns] = self.rows @ slope
         return gradient, radius
-
-    def _estimate(self, slope: Array, exact: bool) -> tuple[Array, float]:
-        share = self._basis @ slope
-        remainder = slope - share @ self._basis
-        radius, length = np.sqrt(remainder @ remainder), np.sqrt(slope @ slope)
-        if len(share) and (not exact or radius <= 1e-15 * length):
-            return share @ self._pulled, 0.0 if exact else float(radius)
-        if not 0 < len(share) < _REMEMBERED or radius < 1e-6 * length:
-            pulled = self.design.pull(slope)
-            self._basis, self._pulled = slope[None] / length, pulled[None] / length
-            return pulled, 0.0
-        pulled = self.design.pull(remainder)
-        total = share @ self._pulled + pulled
-        self._basis = np.vstack([self._basis, remainder / radius])
-        self._pulled = np.vstack([self._pulled, pulled / radius])
-        return total, 0.0
 
     @cached_property
     def column_norms(self) -> Array:
@@ -184,40 +171,3 @@ class Fit:
         shape = (1, -1) if self.is_form else (-1, 1)
         inner = self.atom.sensitivity(u.reshape(shape), magnitude.reshape(shape))
         return (sizes @ (self.weight * inner.ravel()))[np.searchsorted(used, wanted)]
-
-
-class TallFit(Fit):
-    """Least squares with many more rows than columns.
-
-    On a path it keeps each working column's products with all the columns, and so
-    needs no more passes over the rows.
-    """
-
-    _across: tuple[int, Any] = -1, None
-
-    @cached_property
-    def _at_origin(self) -> tuple[float, Array]:
-        offset = self.design.offset
-        return float(self.values(offset).sum()), self.design.pull(self.slope(offset))
-
-    def value(self, x: Array) -> float:
-        held = self.working.part(x)
-        if held is not None and self.working.on_path and (gram := self.gram):
-            value = self._at_origin[0] + held @ (gram[0] @ held / 2 + gram[1])
-            terms = (np.abs(held) @ np.sqrt(gram[0].diagonal())) ** 2
-            if value > 1e-3 * (self._at_origin[0] + terms):  # else too much cancels
-                return float(value)
-        return super().value(x)
-
-    def gradient(self, x: Array, exact: bool) -> tuple[Array, float]:
-        held = self.working.part(x)
-        if held is None or not self.working.on_path or len(held) * len(x) > 5e5:
-            return super().gradient(x, exact)
-        generation, across = self._across
-        if generation != self.working.generation:
-            across = np.zeros((0, len(x)))
-        if len(across) < len(held):
-            fresh = self._weighted(self.rows[len(across) :])
-            across = np.vstack([across, 2 * dense(self.design.pull(fresh))])
-        self._across = self.working.generation, across
-        return held @ across + self._at_origin[1], 0.0

@@ -9,7 +9,6 @@ from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.orthants import ITERATIONS, Orthants
 from dcmodel.subproblems.quadratic import Unsuited
 
-_SMALL = 100  # with this few columns, hold them all
 _BATCH = 24  # columns fetched at a time, at the least
 
 
@@ -41,10 +40,7 @@ class Newton(Backend):
         smooth, working = program.smooth, program.working
         assert smooth is not None
         x = program.region.clip(piece.anchor)
-        support = support_of(x)
-        if len(working.columns) > 4 * len(support) + 600:
-            working.release()
-        working.hold(np.arange(len(x)) if len(x) <= _SMALL else support)
+        working.refocus(support_of(x))
         orthants = Orthants(program, piece)
         for _ in range(ITERATIONS):
             solved = working.columns
@@ -57,11 +53,11 @@ class Newton(Backend):
             if spare.min() >= 0:
                 return x
             if (working.place[spare < 0] < 0).any():
-                working.hold(_most_urgent(spare * program.units, len(support_of(x))))
+                working.hold(most_urgent(spare * program.units, len(support_of(x))))
         raise Unsuited
 
 
-def _most_urgent(spare: Array, support: int) -> Array:
+def most_urgent(spare: Array, support: int) -> Array:
     """Columns to fetch. Some that nearly enter come too, since a gather is slow."""
     count = max(_BATCH, min(support, len(nonzeros(spare < 0))))
     least = np.argpartition(spare, min(count, len(spare) - 1))[:count]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros
-from dcmodel.pieces.active import Piece
 from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
 from dcmodel.structure.smooth import Room
@@ -41,7 +40,8 @@ class _Orthant(NamedTuple):
 class Orthants:
     """Minimises smooth + γ(q(|x|) - tilt @ x); or smooth, with that within a budget."""
 
-    def __init__(self, program: Program, piece: Piece) -> None:
+    def __init__(self, program: Program, piece: Any = None) -> None:
+        """A separable penalty without a budget needs no piece."""
         self.program, penalty = program, program.penalty
         self.separable = q = penalty.separable
         self.tilt = None

@@ -31,7 +31,7 @@ def mcp_violation(gradient, w, lam):
     ],
 )
 def test_every_point_of_a_large_path_meets_the_conditions(shape, kind):
-    # These sizes reach the bounded gradients, the tall products and the reduction.
+    # These sizes reach the bounded gradients and the reduction.
     rng = np.random.default_rng(2)
     A, b = oracles.correlated_regression(2, *shape, 6, rho=0.8)
     if kind == "sparse":

@@ -1,0 +1,135 @@
+"""Least-squares paths that are large enough to be taken several values at a time."""
+
+from itertools import count
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import dcmodel as dc
+import oracles
+from dcmodel.subproblems.tracker import Tracker
+
+SHAPES = [(60, 400), (40, 1500), (700, 120), (200, 90)]
+# Each penalty as declared, and entry by entry in NumPy.
+PENALTIES = {
+    "mcp": (dc.mcp, oracles.mcp),
+    "scad": (dc.scad, oracles.scad),
+    "l1": (lambda w, lam: lam * cp.norm1(w), lambda w, lam: lam * np.abs(w).sum()),
+    "log": (
+        lambda w, lam: dc.log_penalty(w, lam, 1.0),
+        lambda w, lam: oracles.log_penalty(w, lam, 1.0),
+    ),
+    "capped": (
+        lambda w, lam: lam * dc.capped_l1(w, 1.0),
+        lambda w, lam: lam * oracles.capped_l1(w, 1.0),
+    ),
+    "own": (
+        lambda w, lam: lam * dc.folded_concave(w, np.arctan, lambda t: 1 / (1 + t**2)),
+        lambda w, lam: lam * np.arctan(np.abs(w)).sum(),
+    ),
+}
+BOXES = [(-np.inf, np.inf), (0, np.inf), (-0.5, 0.8), (-np.inf, 0)]
+
+
+class Case:
+    """A seeded path, with optional weights, ridge, tilt, duplicates and sparsity."""
+
+    def __init__(self, seed):
+        rng = np.random.default_rng(seed)
+        n, m = SHAPES[rng.integers(len(SHAPES))]
+        X, self.y = oracles.correlated_regression(seed, n, m, 5, rho=0.85)
+        weighted, ridged, tilted, repeated, is_sparse, scaled = rng.random(6) < 0.3
+        if repeated:
+            X[:, m // 2 :] = X[:, : m - m // 2]
+        if is_sparse:
+            X *= 2 * (rng.random(X.shape) < 0.3)
+        self.weight = rng.integers(1, 4, n) / 1.0 if weighted else np.ones(n)
+        self.X, self.ridge = X, 0.05 * ridged
+        self.tilt = 0.02 * rng.uniform(-1, 1, m) * (tilted and ridged)
+        self.scale = rng.uniform(0.5, 2, m) if scaled else np.ones(m)
+        self.lower, self.upper = BOXES[rng.integers(len(BOXES))]
+        declare, self.penalty = list(PENALTIES.values())[seed % len(PENALTIES)]
+
+        self.w = w = cp.Variable(m, bounds=[self.lower, self.upper])
+        self.lam, A = cp.Parameter(nonneg=True), sp.csc_array(X) if is_sparse else X
+        loss = dc.squared_loss(A @ w, self.y, sample_weight=self.weight)
+        loss += self.ridge * cp.sum_squares(w) + self.tilt @ w
+        self.model = dc.Model(loss, declare(cp.multiply(self.scale, w), self.lam) + 3)
+        self.values = np.abs(X.T @ self.y).max() / n * np.geomspace(1.5, 0.08, 24)
+        if rng.random() < 0.3:
+            self.values = np.r_[self.values[::2], self.values[::-2]]
+
+    def check(self, path):
+        share = self.weight / self.weight.sum()
+        for lam, w, result in zip(self.values, path[self.w], path, strict=True):
+            residual = self.X @ w - self.y
+            objective = share @ residual**2 / 2 + (self.ridge * w + self.tilt) @ w
+            objective += self.penalty(self.scale * w, lam) + 3
+            assert result.certificate.verdict == "stationary"
+            assert result.objective == pytest.approx(objective, rel=1e-11)
+            assert result.history[0].objective >= result.objective - 1e-11
+            assert self.lower <= w.min() <= w.max() <= self.upper
+            gradient = (share * residual) @ self.X + 2 * self.ridge * w + self.tilt
+            assert self.steepest(w, gradient, lam) > -1e-5
+
+    def steepest(self, w, gradient, lam, h=1e-7):
+        """The least slope along an axis, with the penalty's by finite differences."""
+        at_zero = self.penalty(np.array([h]), lam) / h * self.scale
+        slopes = []
+        for sign, can_move in ((1, w < self.upper), (-1, w > self.lower)):
+            rate = at_zero.copy()
+            for j in np.flatnonzero(w):
+                ends = self.scale[j] * np.array([[w[j]], [w[j] + sign * h]])
+                rate[j] = np.diff([self.penalty(t, lam) for t in ends])[0] / h
+            slopes.append((sign * gradient + rate)[can_move].min(initial=0))
+        return min(slopes)
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_every_point_meets_the_conditions(seed):
+    case = Case(seed)
+    case.check(case.model.path(case.lam, case.values))
+
+
+@pytest.mark.parametrize("fault", ["stale", "off", "dropped", "nan", "outside"])
+@pytest.mark.parametrize("seed", [0, 1, 4, 6, 7])
+def test_a_wrong_proposal_is_never_certified(monkeypatch, fault, seed):
+    step, calls = Tracker.step, count()
+
+    def faulty(self, program, x):
+        y = step(self, program, x) if np.isfinite(x).all() else x
+        if y is None or next(calls) % 3:
+            return y
+        largest = np.abs(y) == np.abs(y).max()
+        return {
+            "stale": x,
+            "off": y * (1 - 1e-4),
+            "dropped": y * ~largest,
+            "nan": y * np.nan,
+            "outside": y - 1.0 * (y == 0) * (np.cumsum(y == 0) == 1),
+        }[fault]
+
+    monkeypatch.setattr(Tracker, "step", faulty)
+    case = Case(seed)
+    case.check(case.model.path(case.lam, case.values))
+    assert next(calls) > 3
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_the_path_does_not_depend_on_units(unit):
+    X, y = oracles.correlated_regression(0, 80, 300, 5, rho=0.3)
+    w, lam, values = cp.Variable(300), cp.Parameter(), np.geomspace(2, 0.3, 20)
+
+    def path(unit):
+        model = dc.Model(dc.squared_loss(X @ w, unit * y), dc.mcp(w, lam))
+        return model.path(lam, unit * values, start=np.zeros(300))[w] / unit
+
+    assert path(unit) == pytest.approx(path(1.0), abs=1e-10)
+
+
+def test_a_condition_sees_the_value_of_its_result():
+    case, seen = Case(0), []
+    case.model.path(case.lam, case.values, until=lambda _: seen.append(case.lam.value))
+    assert seen == list(case.values)
