@@ -8,7 +8,13 @@ import numpy as np
 from dcmodel.arrays import Array, support_of
 from dcmodel.descent.loop import Ending, Step
 from dcmodel.descent.restarts import restarts
-from dcmodel.descent.search import Search, improvements, is_lower, moves_along_path
+from dcmodel.descent.search import (
+    DIVERGED,
+    Search,
+    improvements,
+    is_lower,
+    moves_along_path,
+)
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.starts import enter_budget
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
@@ -114,6 +120,8 @@ class Driver:
         *steps, ending = islice(self.descent.run(best), allowed)
         if not isinstance(ending, Ending):
             return status
+        if ending.status == Status.DIVERGING:
+            program.shared[DIVERGED] = True
         if status == Status.CONVERGED and ending.status != Status.CONVERGED:
             self.met = [m for m in self.met if not is_lower(m, program.merit(self.x))]
             return status

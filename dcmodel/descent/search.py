@@ -12,10 +12,12 @@ from dcmodel.descent.moves import neighbours
 from dcmodel.descent.starts import by_continuation, from_relaxation, kicked, land
 from dcmodel.structure.program import Program
 
+DIVERGED = "diverged"  # a key of `Program.shared`, set once a descent has done so
 _BUDGET = 70  # subproblems, for a tiny problem on the Newton back end
 _AMPLE = 50  # with this many to spend, the search can afford long shots
 _HOPEFUL_MOVES = 4
-_DENSE_START_LIMIT = 200  # entries; past this, the unpenalised fit is too slow a start
+_SLOW_STEP = 100_000  # numbers in the data, past which a logistic step outweighs a move
+_ALWAYS_DENSE, _DENSE_START_LIMIT = 80, 200  # entries
 
 
 def affordable(descent: Descent) -> int:
@@ -52,19 +54,21 @@ def improvements(
 
 def moves_along_path(descent: Descent) -> int:
     """How many to try from a warm-started point, at little cost beside its step."""
-    budget, smooth = affordable(descent), descent.program.smooth
-    is_iterative = smooth and any(not fit.is_quadratic for _, fit in smooth.fits)
-    return budget // 4 if budget > _AMPLE else 3 if is_iterative else 0
+    program = descent.program
+    if program.shared.get(DIVERGED):  # moves would lead there again
+        return 0
+    if (budget := affordable(descent)) > _AMPLE:
+        return budget // 4
+    fits = program.smooth.fits if program.smooth else []
+    is_iterative = any(not fit.is_quadratic for _, fit in fits)
+    return 3 if is_iterative and program.data_size > _SLOW_STEP else 0
 
 
-def _interpolates(program: Program) -> bool:
-    """Are there many more entries than rows? Then the unpenalised fit says nothing."""
+def _has_dense_start(program: Program) -> bool:
+    """Is the unpenalised fit quick to find? One that interpolates many rows is not."""
     fits = program.smooth_loss.fits if program.smooth_loss else []
-    return (
-        bool(fits)
-        and program.size > 50
-        and sum(fit.design.size for _, fit in fits) < program.size
-    )
+    rows = sum(fit.design.size for _, fit in fits) or program.size
+    return program.size <= min(_DENSE_START_LIMIT, max(rows, _ALWAYS_DENSE))
 
 
 class Search:
@@ -120,7 +124,7 @@ class Search:
         yield x
         if program.beta is None:
             yield from_relaxation(descent, x)
-        if program.size <= _DENSE_START_LIMIT and not _interpolates(program):
+        if _has_dense_start(program):
             gamma = program.gamma or 0.3 * program.balance(x)
             yield by_continuation(descent, x, [0.0, 0.3 * gamma])
             if program.beta is not None:

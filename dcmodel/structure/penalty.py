@@ -114,8 +114,15 @@ class Separable:
 
     def jumps(self, t: Array, tolerance: float) -> Array:
         """The same, for each magnitude t."""
-        jump = self.slope(t * (1 - tolerance)) - self.slope(t * (1 + tolerance))
-        return jump > _JUMP * (self.xi - self.l1)
+
+        def fall(centre: float) -> Array:
+            low, high = centre - tolerance, centre + tolerance
+            return self.slope(t * low) - self.slope(t * high)
+
+        jump, least = fall(1.0), _JUMP * (self.xi - self.l1)
+        if (jump > least).any():  # less what curvature explains, as seen on either side
+            jump -= np.minimum(fall(1 - 2 * tolerance), fall(1 + 2 * tolerance))
+        return jump > least
 
 
 class Groups(NamedTuple):
