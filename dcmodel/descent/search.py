@@ -22,11 +22,12 @@ _ALWAYS_DENSE, _DENSE_START_LIMIT = 80, 200  # entries
 
 def affordable(descent: Descent) -> int:
     """How many subproblems the search may solve."""
-    program, budget = descent.program, _BUDGET
+    program = descent.program
+    budget = _BUDGET / descent.solver.backend(program).cost(program)
     # A penalty that couples its entries, as K-sparsity does, has far more local minima.
-    if program.penalty.couples_entries:
-        budget *= 2 if program.region.is_box else 4
-    return int(budget / descent.solver.backend(program).cost(program))
+    if not program.penalty.couples_entries:
+        return int(budget)
+    return int(min(2 * budget, _BUDGET) if program.region.is_box else 4 * budget)
 
 
 def is_lower(value: float, other: float) -> bool:

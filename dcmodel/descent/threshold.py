@@ -38,22 +38,19 @@ def zero_threshold(program_at: Callable[[float], Program]) -> float:
 
     def residual(power: float) -> float:
         program = program_at(2**power)
-        return (
-            FirstOrder(Rates(program, ActivePieces(program, x)), 1e-9)
-            .evidence()
-            .residual
-        )
+        rates = Rates(program, ActivePieces(program, x))
+        return FirstOrder(rates, 1e-9).evidence().residual
 
     # A million times the strength that balances the loss is past any real threshold.
-    high = np.log2(1e6 * program.balance(x) / (program.gamma or 1.0))
-    low, floor = high - 120, residual(high) if program.has_derivatives else np.inf
+    # A whole power makes equivalent models bisect alike.
+    high = np.ceil(np.log2(1e6 * program.balance(x) / (program.gamma or 1.0)))
+    low, floor = high - 128, residual(high) if program.has_derivatives else np.inf
     if floor > TOLERANCE:
         raise ModelError("No value of this Parameter makes zero stationary.")
     while high - low > 1e-8:
         middle = (low + high) / 2
-        low, high = (
-            (low, middle)
-            if residual(middle) <= max(2 * floor, 1e-9)
-            else (middle, high)
-        )
+        if residual(middle) <= max(2 * floor, 1e-9):
+            high = middle
+        else:
+            low = middle
     return float(2**high * (1 + 1e-7))  # clear of the test's own tolerance

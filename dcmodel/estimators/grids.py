@@ -45,7 +45,7 @@ def k_grid(estimator: Any, samples: Samples) -> Any:
 
 
 def choose(scores: Array, rule: str) -> int:
-    """The row with the best mean, or the first within one standard error of it."""
+    """The first row with the best mean, or within one standard error of it."""
     means, folds = scores.mean(axis=1), scores.shape[1]
     if not np.isfinite(means).any():
         raise ValueError(
@@ -53,9 +53,10 @@ def choose(scores: Array, rule: str) -> int:
             "defined on each test set; some need every class, or several samples."
         )
     best = int(np.nanargmax(means))
-    if rule == "best":
-        return best
-    error = scores[best].std(ddof=1) / np.sqrt(folds)
+    # Where a bounded penalty is flat, fits and scores tie but for rounding error.
+    error = 1e-9 * abs(means[best])
+    if rule == "1se":
+        error += scores[best].std(ddof=1) / np.sqrt(folds)
     return int(np.argmax(means >= means[best] - error))
 
 

@@ -12,24 +12,29 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
+    check_sample_weight_equivalence_on_sparse_data,
     parametrize_with_checks,
 )
 
 from dcmodel.estimators import DCClassifier, DCClassifierCV, DCRegressor, DCRegressorCV
 
 
-# The checks' classes are often separable, where only a convex penalty has a minimiser.
 @parametrize_with_checks(
     [
         DCRegressor(),
-        DCClassifier("l1", lam=0.05),
+        DCClassifier(),
         DCRegressorCV(lams=2, cv=2),
-        DCClassifierCV("l1", lams=[0.05], cv=2),
+        DCClassifierCV(lams=2, cv=2, lam_min_ratio=0.2),
     ]
 )
 @pytest.mark.filterwarnings("ignore:The fit has")
+@pytest.mark.filterwarnings("ignore:.*separation")  # as the checks' classes often have
 def test_check_estimator(estimator, check):
     check(estimator)
+
+
+def test_rounding_does_not_choose_between_tied_values():
+    check_sample_weight_equivalence_on_sparse_data("DCRegressorCV", DCRegressorCV())
 
 
 def test_feature_names_are_checked():
