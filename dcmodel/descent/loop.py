@@ -25,6 +25,8 @@ from dcmodel.subproblems.solver import Solver
 _ALL_PIECES = 8  # with more ε-active pieces than this, draw some at random
 _DRAWN = 2
 _PROGRESS = 1e-12
+# The share by which the objective may rise in a first step, and in later ones.
+_SHARPENING, _ROUNDING = 1e-9, 1e-13
 _SMALL_STEPS = 10  # from certificates, before the descent is called stalled
 _RUNAWAY = 1e20  # in natural units
 
@@ -60,9 +62,10 @@ class Descent:
 
     def run(self, x: Array) -> Iterator[Step | Ending]:
         """Yield each step from a feasible x, and last of all how the descent ended."""
-        small_steps, sharpened = 0, False
+        small_steps, sharpened, allowance = 0, False, _SHARPENING
         while True:
-            for step in () if sharpened else self.steps(x, thorough=not self.plain):
+            steps = self.steps(x, thorough=not self.plain, allowance=allowance)
+            for step in () if sharpened else steps:
                 x = step.x
                 yield step
             certificate = self.certify(x)
@@ -75,6 +78,7 @@ class Descent:
                 return
             small_steps += not self._gains(x, onward.x)
             x, sharpened = onward.x, onward.move == "polish"
+            allowance = _ROUNDING  # or the next step could undo a small gain, for ever
             yield onward
 
     def _way_on(
@@ -96,13 +100,17 @@ class Descent:
         return Status.STALLED if better is None else Step(better, "certificate")
 
     def steps(
-        self, x: Array, thorough: bool = False, used: Piece | None = None
+        self,
+        x: Array,
+        thorough: bool = False,
+        used: Piece | None = None,
+        allowance: float = _SHARPENING,
     ) -> Iterator[Step]:
         """Steps until none makes progress. `thorough` tries all the ε-active pieces.
 
         `used` is the piece whose subproblem x solves, if there is one.
         """
-        program, allowance = self.program, 1e-9
+        program = self.program
         while not self._has_run_away(x):
             near, exact, merit = self._near(x), self.pieces(x), program.merit(x)
             leading = exact.critical() if self.plain else self._leading(exact)
@@ -124,7 +132,8 @@ class Descent:
                 yield step
             if not progress:
                 return
-            x, used, allowance = step.x, min(step.trials, key=lambda t: t[1])[0], 1e-13
+            x, used = step.x, min(step.trials, key=lambda trial: trial[1])[0]
+            allowance = _ROUNDING
 
     def step_from(self, anchor: Array) -> Step | None:
         """Solve the subproblem of a piece at any point, feasible or not."""

@@ -13,6 +13,7 @@ from dcmodel.structure.penalty import Groups
 
 _PRICE = 1e-9  # a column outside the working set enters if it gains more than this
 _ALL_AT_ONCE = 60
+SOLVED = ("solved", "inaccurate")  # the statuses that come with a point
 
 
 class Cost(NamedTuple):
@@ -64,11 +65,11 @@ class ConeProgram:
         rounds, before = 0, np.full(len(rest), np.inf)
         while True:
             rounds += 1
-            solution = self._restricted(np.flatnonzero(working), rest, time_left())
+            solution = self.solve_on(working, time_left())
             outside = movable & ~working
             if not outside.any() or solution.status == "unbounded":
                 return solution
-            if solution.status in ("solved", "inaccurate"):
+            if solution.status in SOLVED:
                 moved = np.abs(solution.x - before)[self.cost.l1 > 0].max(initial=0.0)
                 if hasty and self.cost.l1.any() and moved < 1e-7:
                     return solution
@@ -82,9 +83,7 @@ class ConeProgram:
                 whole = (self.groups.norms(1.0 * working) == 0) & outside
                 gain = np.where(whole, excess * np.nanmax(self.groups.weight), gain)
                 l1 = l1 + self.groups.weight
-            if (
-                rounds > 2 and gain.max() > 0
-            ):  # chained rows would admit a few at a time
+            if rounds > 2 and gain.max() > 0:  # chained rows would admit few at a time
                 gain = np.where(outside, gain - gain.min() + _PRICE, 0.0)
             entering = largest_entries(gain, max(20, int((working & (l1 > 0)).sum())))
             if solution.status == "failed" or not np.isfinite(gain).all():
@@ -97,8 +96,10 @@ class ConeProgram:
             else:
                 return solution
 
-    def _restricted(self, columns: Array, rest: Array, seconds: float) -> Solution:
-        x = rest.copy()
+    def solve_on(self, working: Array, seconds: float) -> Solution:
+        """On the columns marked alone."""
+        columns = np.flatnonzero(working & (self.lower < self.upper))
+        x = np.clip(0.0, self.lower, self.upper)
         x[columns] = 0.0
         lower, upper, count = self.lower[columns], self.upper[columns], len(columns)
         weighted = self.cost.l1 + (0 if self.budget is None else self.budget.l1)

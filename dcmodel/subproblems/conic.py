@@ -7,13 +7,13 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 
-from dcmodel.arrays import Array, largest_entries
+from dcmodel.arrays import Array, Matrix, largest_entries
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.penalty import Groups
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.backend import Backend
-from dcmodel.subproblems.cone import ConeProgram, Cost
-from dcmodel.subproblems.scaled import FAR, PROXIMAL, ScaledProblem, unbounded
+from dcmodel.subproblems.cone import SOLVED, ConeProgram, Cost, Solution
+from dcmodel.subproblems.scaled import FAR, PROXIMAL, ScaledProblem, Terms, unbounded
 
 
 class Answer(NamedTuple):
@@ -33,14 +33,14 @@ class Conic(Backend):
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         answer = self.solve(program, piece)
-        return answer.x if answer.status in ("solved", "inaccurate") else None
+        return answer.x if answer.status in SOLVED else None
 
-    def compiled(self, program: Program, x: Array) -> "Compiled":
-        slot = program.loss, program.region.curved, program.beta is None
+    def compiled(self, program: Program, x: Array, has_loss: bool = True) -> "Compiled":
+        slot = program.loss, program.region.curved, program.beta is None, has_loss
         if slot not in self._compiled or not self._compiled[slot].serves(program, x):
-            if len(self._compiled) > 2:
+            if len(self._compiled) > 3:
                 self._compiled.clear()
-            self._compiled[slot] = Compiled(program, x)
+            self._compiled[slot] = Compiled(program, x, has_loss)
         return self._compiled[slot]
 
     def solve(self, program: Program, piece: Piece) -> Answer:
@@ -73,8 +73,8 @@ def _falls_for_ever(program: Program, piece: Piece, ray: Array) -> bool:
 class Compiled(ScaledProblem):
     """The scaled problem as conic data, in which z has the columns `own`."""
 
-    def __init__(self, program: Program, centre: Array) -> None:
-        super().__init__(program, centre)
+    def __init__(self, program: Program, centre: Array, has_loss: bool) -> None:
+        super().__init__(program, centre, has_loss)
         # The zero terms keep both variables in the problem.
         unused = 0 * cp.sum(self.z) + (0 * self.rest_of_g[0] if self.has_rest else 0)
         problem = cp.Problem(cp.Minimize(self.objective + unused), self.constraints)
@@ -86,9 +86,7 @@ class Compiled(ScaledProblem):
         starts = data["param_prob"].var_id_to_col
         self.own = slice(starts[self.z.id], starts[self.z.id] + program.size)
         self.rest_column = starts[self.rest_of_g.id] if self.has_rest else None
-        self._prices = np.zeros(
-            program.size
-        )  # the loss's and W's, at the last solution
+        self._prices = np.zeros(program.size)  # the loss's and W's, as last solved
 
     def _wide(self, values: Array | float, elsewhere: float = 0.0) -> Array:
         wide = np.full(len(self.c), elsewhere, dtype=float)
@@ -96,30 +94,15 @@ class Compiled(ScaledProblem):
         return wide
 
     def solve(self, program: Program, piece: Piece, proximal: float) -> Answer:
-        terms, wide, own = self.terms(program, piece), self._wide, self.own
+        """The piece's subproblem, on a working set that grows as the duals say."""
+        terms, wide, region = self.terms(program, piece), self._wide, program.region
         z = piece.anchor / self.units
-        lower, upper = (
-            program.region.lower / self.units,
-            program.region.upper / self.units,
-        )
-        budget = terms.budget and Cost(*map(wide, terms.budget))
-        if budget and self.has_rest:
-            budget.linear[self.rest_column] = 1.0
-        cone = ConeProgram(
-            self.P + sp.diags_array(wide(proximal), format="csc"),
-            Cost(self.c + wide(terms.cost.linear - proximal * z), wide(terms.cost.l1)),
-            self.A,
-            self.b,
-            self.cones,
-            wide(lower, -np.inf),
-            wide(upper, np.inf),
-            budget,
-            terms.room,
+        cone = self._cone(
+            program, terms, proximal * sp.eye_array(len(z)), -proximal * z
         )
         linear, l1 = terms.budget or terms.cost
-        resting = (z == 0) & (
-            (np.abs(linear) < l1) | ((lower == 0) | (upper == 0)) & (linear == 0)
-        )
+        is_walled = (region.lower == 0) | (region.upper == 0)
+        resting = (z == 0) & ((np.abs(linear) < l1) | is_walled & (linear == 0))
         promise = np.abs(self._prices + linear) / np.where(l1 > 0, l1, 1.0)
         resting[largest_entries(resting * promise, 10)] = False
         groups = program.penalty.groups
@@ -127,24 +110,51 @@ class Compiled(ScaledProblem):
             weight = program.gamma / self.size * groups.weight * self.units
             cone.groups = Groups(wide(groups.label, -1).astype(int), wide(weight))
             resting = np.where(groups.label < 0, resting, groups.norms(z) == 0)
-        hasty = program.has_derivatives and not program.region.cones and proximal > 0
+        hasty = program.has_derivatives and not region.cones and proximal > 0
         solution = cone.solve(wide(~resting, 1.0) > 0, program.time_left, hasty)
+        if solution.status in SOLVED:
+            self._prices = solution.reduced.linear[self.own] - terms.cost.linear
+        return self._answer(program, solution)
 
-        z = solution.x[own]
-        if solution.status in ("solved", "inaccurate"):
-            linear, l1 = solution.reduced.linear[own], solution.reduced.l1[own]
-            self._prices = linear - terms.cost.linear
-            # A proximal gradient step tells which entries are at a kink or a bound.
-            moved = z - linear
-            moved = np.clip(
-                np.sign(moved) * np.maximum(np.abs(moved) - l1, 0), lower, upper
-            )
-            x, region = z * self.units, program.region
-            for scaled, exact in (
-                (0.0, 0.0),
-                (lower, region.lower),
-                (upper, region.upper),
-            ):
-                x = np.where((moved == scaled) & (np.abs(z - scaled) < 1e-5), exact, x)
-            return Answer(solution.status, x, solution.error * self.size, self.size)
-        return Answer(solution.status, z * self.units, np.inf, self.size)
+    def solve_on(
+        self, program: Program, piece: Piece, H: Matrix, linear: Array, working: Array
+    ) -> Answer:
+        """The same on the columns marked alone, with ½zᵀHz + linear @ z added."""
+        cone = self._cone(program, self.terms(program, piece), H, linear)
+        columns = self._wide(working, 1.0) > 0
+        return self._answer(program, cone.solve_on(columns, program.time_left()))
+
+    def _cone(
+        self, program: Program, terms: Terms, H: Matrix, linear: Array
+    ) -> ConeProgram:
+        wide, region = self._wide, program.region
+        budget = terms.budget and Cost(*map(wide, terms.budget))
+        if budget and self.has_rest:
+            budget.linear[self.rest_column] = 1.0
+        H, start = sp.coo_array(H), self.own.start
+        added = sp.csc_array((H.data, (start + H.row, start + H.col)), self.P.shape)
+        return ConeProgram(
+            self.P + added,
+            Cost(self.c + wide(terms.cost.linear + linear), wide(terms.cost.l1)),
+            self.A,
+            self.b,
+            self.cones,
+            wide(region.lower / self.units, -np.inf),
+            wide(region.upper / self.units, np.inf),
+            budget,
+            terms.room,
+        )
+
+    def _answer(self, program: Program, solution: Solution) -> Answer:
+        z, region = solution.x[self.own], program.region
+        x = z * self.units
+        if solution.status not in SOLVED:
+            return Answer(solution.status, x, np.inf, self.size)
+        # A proximal gradient step tells which entries are at a kink or a bound.
+        moved, l1 = z - solution.reduced.linear[self.own], solution.reduced.l1[self.own]
+        moved = np.sign(moved) * np.maximum(np.abs(moved) - l1, 0)
+        moved = np.clip(moved, region.lower / self.units, region.upper / self.units)
+        for exact in (0.0, region.lower, region.upper):
+            scaled = exact / self.units
+            x = np.where((moved == scaled) & (np.abs(z - scaled) < 1e-5), exact, x)
+        return Answer(solution.status, x, solution.error * self.size, self.size)

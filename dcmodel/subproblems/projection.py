@@ -10,6 +10,7 @@ from dcmodel.graph.atoms import Entrywise
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.cone import SOLVED
 from dcmodel.subproblems.conic import Conic
 from dcmodel.subproblems.polish import polish
 from dcmodel.terms.functions import Square
@@ -33,7 +34,7 @@ def project(program: Program, x: Array) -> Array:
         answer = Conic().solve(problem, ActivePieces(problem, nearest).steepest())
         if answer.status == "infeasible":
             raise InfeasibleError("W is empty: no point satisfies all the constraints.")
-        if answer.status in ("solved", "inaccurate"):
+        if answer.status in SOLVED:
             nearest = region.clip(polish(problem, answer.x))
         if problem.is_feasible(nearest):
             return nearest

@@ -29,7 +29,7 @@ class Terms(NamedTuple):
 class ScaledProblem:
     """The loss, g less its l1 norm, and W less its bounds, in z = x / units."""
 
-    def __init__(self, program: Program, centre: Array) -> None:
+    def __init__(self, program: Program, centre: Array, has_loss: bool = True) -> None:
         self.units = np.maximum(program.units, np.abs(centre))
         self.key = self.key_of(program)
         export, penalty = Exporter(self.units, centre), program.penalty
@@ -39,7 +39,8 @@ class ScaledProblem:
         self.size = self.size or program.gamma * self.penalty_size or 1.0
 
         self.z = export.z
-        convex = reduce_tall(Linear(program.convex.blocks, np.zeros(1)), widest=2000)
+        convex = program.convex if has_loss else penalty.g_rest.scaled(program.gamma)
+        convex = reduce_tall(convex.without_offset(), widest=2000)
         convex = convex.scaled(1 / self.size)
         self.objective = cp.sum(export.expression(convex))
         rows, equal = program.region.rows

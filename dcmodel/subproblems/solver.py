@@ -15,6 +15,7 @@ from dcmodel.subproblems.literal import Literal
 from dcmodel.subproblems.newton import Newton
 from dcmodel.subproblems.polish import polish, restore
 from dcmodel.subproblems.quadratic import Unsuited
+from dcmodel.subproblems.sequential import Sequential
 from dcmodel.subproblems.simplex import Simplex
 
 NOISE = 1e-13  # an entry this many units from zero or a bound is rounding error
@@ -26,6 +27,7 @@ class Solver:
     def __init__(self, choice: str | Backend | None = None) -> None:
         self.conic = Conic()
         self._simplex, self._newton = Simplex(self.conic), Newton()
+        self._sequential = Sequential(self.conic)
         is_foreign = isinstance(choice, str) and choice not in ("newton", "conic")
         self.choice = Literal(str(choice)) if is_foreign else choice
         self.last: Backend = self.conic
@@ -40,6 +42,8 @@ class Solver:
                 "solver='newton' needs a smooth loss of an affine map, a polyhedron W, "
                 "and a penalty on the variable itself. Leave the solver out."
             )
+        if self.choice is None and Sequential.suits(program):
+            return self._sequential
         return self._simplex if Simplex.suits(program) else self.conic
 
     def step(self, program: Program, piece: Piece) -> Array | None:
@@ -76,7 +80,7 @@ class Solver:
             x = tidy if rise <= 0 or rise <= 100 * program.rounding(x) else x
         if program.is_feasible(x):
             return x
-        if self.last in (self._newton, self._simplex):
+        if self.last in (self._newton, self._simplex, self._sequential):
             raise Unsuited
         return None
 

@@ -156,3 +156,34 @@ def test_the_answer_does_not_depend_on_units(solver, scale, rescaled):
 
     units = {"X": (scale, 1), "y": (1, scale), "both": (scale, scale)}[rescaled]
     assert fit(*units) == pytest.approx(fit(1, 1), abs=1e-5)
+
+
+def pairs(w):
+    return cp.norm(cp.reshape(w, (-1, 2), order="C"), axis=1)
+
+
+@pytest.mark.parametrize("loss", [dc.squared_loss, dc.logistic_loss, dc.poisson_loss])
+@pytest.mark.parametrize("form", ["fused", "groups", "ball", "budget"])
+def test_quadratic_models_of_a_large_loss_reach_the_optimum_of_cvxpy(loss, form):
+    rng = np.random.default_rng(1)
+    A = rng.normal(size=(90, 60))
+    signal = A[:, 10:16].sum(axis=1) / 3
+    b = 1.0 * (signal + rng.logistic(size=90) > 0)
+    w, shift = cp.Variable(60), cp.Variable()
+    fit = loss(A @ w + shift, b)
+    penalty, constraints = {
+        "fused": (cp.norm1(w) / 2 + cp.norm1(cp.diff(w)), [w <= 0.2]),
+        "groups": (cp.sum(pairs(w)), [cp.sum(w) == 1]),
+        "ball": (cp.norm1(w), [cp.norm(w) <= 0.1]),
+        "budget": (cp.sum(pairs(w)), [w >= 0]),
+    }[form]
+    if form == "budget":
+        model = dc.ConstrainedModel(fit, penalty, 0.3, constraints)
+        problem = cp.Problem(cp.Minimize(fit), [penalty <= 0.3, *constraints])
+    else:
+        model = dc.Model(fit, penalty, constraints, gamma=0.06)
+        problem = cp.Problem(cp.Minimize(fit + 0.06 * penalty), constraints)
+    result = model.solve()
+    assert result.objective == pytest.approx(problem.solve(cp.CLARABEL), abs=1e-7)
+    assert 0 < np.count_nonzero(result[w]) < 40
+    assert np.array_equal(result[w] != 0, np.abs(w.value) > 1e-5)

@@ -1,0 +1,126 @@
+"""The conic working set for a smooth loss of much dense data: proximal Newton steps.
+
+Dense rows are what makes a cone program slow, so Clarabel sees the loss only as a
+quadratic model: on the working set to move, and with a diagonal Hessian to price.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros, selector
+from dcmodel.graph.point import Evaluation
+from dcmodel.pieces.active import Piece
+from dcmodel.structure.program import Program
+from dcmodel.structure.working import DENSE_LIMIT
+from dcmodel.subproblems.backend import Backend
+from dcmodel.subproblems.cone import SOLVED
+from dcmodel.subproblems.conic import Compiled, Conic
+from dcmodel.subproblems.quadratic import Unsuited
+from dcmodel.subproblems.restricted import Restricted
+from dcmodel.subproblems.scaled import FAR, PROXIMAL
+
+_MUCH = 5000  # entries of dense data
+_ITERATIONS = 40
+_MOVES = 1e-6  # in units: a column whose proximal gradient step is longer enters
+_SETTLED = 1e-3  # and after a Newton step this short, the polish can finish
+_BATCH = 20
+
+
+class Sequential(Backend):
+    name = "conic"
+
+    def __init__(self, conic: Conic) -> None:
+        self._conic = conic
+
+    @staticmethod
+    def suits(program: Program) -> bool:
+        fits = program.smooth_loss.fits if program.smooth_loss else []
+        matrices = (block.matrix for _, fit in fits for block in fit.design.blocks)
+        entries = sum(m.size for m in matrices if isinstance(m, np.ndarray))
+        can_polish = program.has_derivatives and not program.region.cones
+        return entries >= _MUCH and can_polish and program.resolution.min() == 1
+
+    def step(self, program: Program, piece: Piece) -> Array:
+        assert program.smooth_loss is not None
+        x, fits = piece.anchor, program.smooth_loss.fits
+        model = _Model(self._conic.compiled(program, x, has_loss=False), program, piece)
+        is_quadratic = all(fit.is_quadratic for _, fit in fits)
+        # With many more columns than rows, the Hessian is larger than the data.
+        widest = min(3 * sum(fit.design.size for _, fit in fits), DENSE_LIMIT)
+        working, settled = (x != 0) | model.unpenalised, False
+        for iteration in range(_ITERATIONS):
+            if settled or not iteration:
+                entering = model.entering(x, working)
+                if settled and not entering.any():
+                    return x
+                working = working | entering
+            if working.sum() > widest:
+                break
+            y = model.newton_point(x, working)
+            settled = is_quadratic or np.abs((y - x) / model.units).max() < _SETTLED
+            is_outside = not iteration and not program.is_feasible(x)
+            x = y if settled or is_outside else model.damped(x, y)
+        raise Unsuited
+
+
+class _Model:
+    """A piece's subproblem, with the loss replaced by a quadratic about a point."""
+
+    def __init__(self, compiled: Compiled, program: Program, piece: Piece) -> None:
+        assert program.smooth_loss is not None
+        self.compiled, self.program, self.piece = compiled, program, piece
+        self.loss, self.units = program.smooth_loss, compiled.units
+        self.groups = program.penalty.groups
+        self.unpenalised = (program.penalty.separable.xi == 0) & (self.groups.label < 0)
+        self.unpenalised &= (program.region.lower < 0) & (program.region.upper > 0)
+
+    def entering(self, x: Array, working: Array) -> Array:
+        """The columns outside the working set that a gradient step moves the most."""
+        if working.all():
+            return ~working
+        y = self._minimiser(x, sp.eye_array(len(x)), np.ones(len(x), bool))
+        move = np.abs(y / self.units) * ~working
+        move = np.fmax(move, self.groups.norms(move)) * ~working
+        chosen = largest_entries(move - _MOVES, max(_BATCH, np.count_nonzero(x)))
+        # Entries that move alike, as fused or grouped ones do, enter together.
+        return move >= 0.999 * move[chosen].min(initial=np.inf)
+
+    def newton_point(self, x: Array, working: Array) -> Array:
+        columns, held = nonzeros(working), self.program.working
+        held.hold(columns)
+        f, units = Restricted(self.loss, 0.0), self.units[columns]
+        H = f.hessian(f.at(x[held.columns]), held.place[columns], 0 * units)
+        if not isinstance(H, np.ndarray):
+            raise Unsuited
+        H *= np.outer(units, units) / self.compiled.size
+        H[np.diag_indices_from(H)] += PROXIMAL
+        spread = selector(columns, len(x))
+        y = self._minimiser(x, spread.T @ sp.csr_array(H) @ spread, working)
+        if np.abs((y - x) / self.units).max() > FAR:
+            raise Unsuited
+        return y
+
+    def damped(self, x: Array, y: Array) -> Array:
+        """The first point, from y back towards x, that is lower than x."""
+        ceiling = self._value(x)
+        for _ in range(20):
+            if self._value(y) < ceiling:
+                return y
+            y = (x + y) / 2
+        raise Unsuited
+
+    def _value(self, x: Array) -> float:
+        program, z = self.program, x / self.units
+        linear, l1 = self.compiled.terms(program, self.piece).cost
+        rest = program.gamma * Evaluation(x).value(program.penalty.g_rest)[0]
+        return (
+            self.loss.value(x) + rest + self.compiled.size * (linear @ z + l1 @ abs(z))
+        )
+
+    def _minimiser(self, x: Array, H: Matrix, working: Array) -> Array:
+        slope = self.loss.gradient(x) * self.units / self.compiled.size
+        linear = slope - H @ (x / self.units)
+        answer = self.compiled.solve_on(self.program, self.piece, H, linear, working)
+        if answer.status not in SOLVED:
+            raise Unsuited
+        return answer.x
