@@ -81,7 +81,7 @@ class _Model:
         y = self._minimiser(x, sp.eye_array(len(x)), np.ones(len(x), bool))
         move = np.abs(y / self.units) * ~working
         move = np.fmax(move, self.groups.norms(move)) * ~working
-        chosen = largest_entries(move - _MOVES, max(_BATCH, np.count_nonzero(x)))
+        chosen = largest_entries(move - _MOVES, max(_BATCH, len(nonzeros(x))))
         # Entries that move alike, as fused or grouped ones do, enter together.
         return move >= 0.999 * move[chosen].min(initial=np.inf)
 

@@ -24,7 +24,7 @@ from dcmodel.estimators import DCClassifier, DCClassifierCV, DCRegressor, DCRegr
         DCRegressor(),
         DCClassifier(),
         DCRegressorCV(lams=2, cv=2),
-        DCClassifierCV(lams=2, cv=2, lam_min_ratio=0.2),
+        DCClassifierCV(lams=2, cv=2, ridge=0.1),
     ]
 )
 @pytest.mark.filterwarnings("ignore:The fit has")
