@@ -54,6 +54,8 @@ class Descent:
     eps: float = 0.0
     plain: bool = False
     subproblems: int = 0  # solved so far
+    patience: float = np.inf  # the count at which a search abandons its descent
+    settled: list[float] = field(default_factory=list, init=False)  # at these merits
     _last_near: ActivePieces | None = field(default=None, init=False)
 
     @cached_property

@@ -83,6 +83,7 @@ class Search:
         # Even the largest problem gets about as much again as its first descent took.
         spent = descent.subproblems
         self.limit = spent + max(self.budget, min(spent, 3) + 1)
+        descent.patience = self.limit + spent
         self._outcomes: dict[float, float] = {}  # from each merit met, to where it led
 
     def __iter__(self) -> Iterator[Array]:

@@ -12,11 +12,19 @@ from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.structure.program import Program
 
 _STEPS = 30  # in a descent that is only one of many
+_SAME = 1e-12
 
 
 def settle(descent: Descent, x: Array, used: Piece | None = None) -> Array:
+    """Descend, unless x is where an earlier descent ended."""
+    merit = descent.program.merit(x)
+    if any(abs(merit - known) <= _SAME * abs(known) for known in descent.settled):
+        return x
     for step in islice(descent.steps(x, used=used), _STEPS):
         x = step.x
+        if descent.subproblems >= descent.patience:
+            break
+    descent.settled.append(descent.program.merit(x))
     return x
 
 

@@ -1,6 +1,6 @@
-"""The conic working set for a smooth loss of much dense data: proximal Newton steps.
+"""The conic working set for a smooth loss of much data: proximal Newton steps.
 
-Dense rows are what makes a cone program slow, so Clarabel sees the loss only as a
+The data's rows are what makes a cone program slow, so Clarabel sees the loss only as a
 quadratic model: on the working set to move, and with a diagonal Hessian to price.
 """
 
@@ -19,7 +19,7 @@ from dcmodel.subproblems.quadratic import Unsuited
 from dcmodel.subproblems.restricted import Restricted
 from dcmodel.subproblems.scaled import FAR, PROXIMAL
 
-_MUCH = 5000  # entries of dense data
+_MUCH = 5000  # stored entries of data
 _ITERATIONS = 40
 _MOVES = 1e-6  # in units: a column whose proximal gradient step is longer enters
 _SETTLED = 1e-3  # and after a Newton step this short, the polish can finish
@@ -36,31 +36,38 @@ class Sequential(Backend):
     def suits(program: Program) -> bool:
         fits = program.smooth_loss.fits if program.smooth_loss else []
         matrices = (block.matrix for _, fit in fits for block in fit.design.blocks)
-        entries = sum(m.size for m in matrices if isinstance(m, np.ndarray))
+        entries = sum(matrix.size for matrix in matrices if matrix is not None)
         can_polish = program.has_derivatives and not program.region.cones
         return entries >= _MUCH and can_polish and program.resolution.min() == 1
 
     def step(self, program: Program, piece: Piece) -> Array:
         assert program.smooth_loss is not None
         x, fits = piece.anchor, program.smooth_loss.fits
-        model = _Model(self._conic.compiled(program, x, has_loss=False), program, piece)
         is_quadratic = all(fit.is_quadratic for _, fit in fits)
-        # With many more columns than rows, the Hessian is larger than the data.
-        widest = min(3 * sum(fit.design.size for _, fit in fits), DENSE_LIMIT)
-        working, settled = (x != 0) | model.unpenalised, False
+        groups, region = program.penalty.groups, program.region
+        is_free = (program.penalty.separable.xi == 0) & (groups.label < 0)
+        working = (x != 0) | is_free & (region.lower < 0) & (region.upper > 0)
+        widest, settled = _widest(program), False
+        if working.sum() > widest:
+            raise Unsuited
+        model = _Model(self._conic.compiled(program, x, has_loss=False), program, piece)
         for iteration in range(_ITERATIONS):
             if settled or not iteration:
                 entering = model.entering(x, working)
                 if settled and not entering.any():
                     return x
-                working = working | entering
-            if working.sum() > widest:
-                break
+                if (working := working | entering).sum() > widest:
+                    break
             y = model.newton_point(x, working)
             settled = is_quadratic or np.abs((y - x) / model.units).max() < _SETTLED
             is_outside = not iteration and not program.is_feasible(x)
             x = y if settled or is_outside else model.damped(x, y)
         raise Unsuited
+
+
+def _widest(program: Program) -> float:
+    """The most columns whose Hessian is small, or not far larger than their data."""
+    return np.clip(3 * program.data_size / program.size, 300, DENSE_LIMIT)
 
 
 class _Model:
@@ -71,8 +78,6 @@ class _Model:
         self.compiled, self.program, self.piece = compiled, program, piece
         self.loss, self.units = program.smooth_loss, compiled.units
         self.groups = program.penalty.groups
-        self.unpenalised = (program.penalty.separable.xi == 0) & (self.groups.label < 0)
-        self.unpenalised &= (program.region.lower < 0) & (program.region.upper > 0)
 
     def entering(self, x: Array, working: Array) -> Array:
         """The columns outside the working set that a gradient step moves the most."""
