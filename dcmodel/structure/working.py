@@ -106,7 +106,7 @@ class Fit:
             )
             return self._rows
         if count > len(self._store):
-            capacity = min(2 * count + 32, len(working.place))
+            capacity = min(2 * count + 200, len(working.place))
             self._store = np.empty((capacity, self.design.size))
             self._store[:known] = self._rows
         self._store[known:count] = dense(fresh)

@@ -9,7 +9,9 @@ from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.orthants import ITERATIONS, Orthants
 from dcmodel.subproblems.quadratic import Unsuited
 
-_BATCH = 24  # columns fetched at a time, at the least
+# Fetching one column in this many costs about as much as the pass that names them.
+_SHARE = 50
+_BATCH = 24, 128  # the limits on that count
 
 
 class Newton(Backend):
@@ -59,6 +61,7 @@ class Newton(Backend):
 
 def most_urgent(spare: Array, support: int) -> Array:
     """Columns to fetch. Some that nearly enter come too, since a gather is slow."""
-    count = max(_BATCH, min(support, len(nonzeros(spare < 0))))
+    batch = int(np.clip(len(spare) // _SHARE, *_BATCH))
+    count = max(_BATCH[0], min(max(support, batch), len(nonzeros(spare < 0))))
     least = np.argpartition(spare, min(count, len(spare) - 1))[:count]
     return least[spare[least] < np.inf]
