@@ -316,3 +316,31 @@ def test_wide_problems_and_huge_ties_need_little_memory():
         assert sparse.certify(np.zeros(30_000)).verdict == "improvable"
 
     assert peak_megabytes(job) < 100
+
+
+def test_a_solver_that_raises_leaves_the_start_uncertified(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError
+
+    w, start = cp.Variable(8), np.zeros(8)
+    model = dc.Model(cp.pnorm(X @ w - y, 3), dc.mcp(w, 0.2))
+    monkeypatch.setattr(cone.clarabel, "DefaultSolver", refuse)
+    with pytest.warns(dc.ConvergenceWarning):
+        result = model.solve(start=start)
+    assert result.objective <= model.objective(start)
+    assert result.certificate.verdict != "stationary"
+
+
+@pytest.mark.parametrize(
+    "slope",
+    [np.vectorize(lambda t: 1 / (1 + t)), lambda ts: [1 / (1 + float(t)) for t in ts]],
+)
+def test_a_penalty_may_be_written_one_entry_at_a_time(slope):
+    A, w = np.random.default_rng(0).normal(size=(50, 200)), cp.Variable(200)
+    loss, gamma = dc.squared_loss(A @ w, A[:, 0] - A[:, 1]), cp.Parameter(nonneg=True)
+    own, built_in = (
+        dc.Model(loss, penalty, gamma=gamma).path(gamma, np.linspace(2, 0.2, 9))[w]
+        for penalty in (dc.folded_concave(w, np.log1p, slope), dc.log_penalty(w, 1, 1))
+    )
+    assert own == pytest.approx(built_in, abs=1e-7)
+    assert own.any()

@@ -53,6 +53,8 @@ class Driver:
             if status in (Status.CONVERGED, Status.STALLED):
                 status = self._improve(self._found(start is None, warm), status)
         except KeyboardInterrupt:
+            if not self.history:
+                raise
             status = Status.INTERRUPTED
         except OutOfTime:
             status = Status.TIME_LIMIT
@@ -91,8 +93,8 @@ class Driver:
     def _found(self, searching: bool, warm: bool) -> Iterable[Array]:
         """Candidates for a better point: from the search, then from the restarts."""
         descent, plain = self.descent, self.descent.plain
-        # A warm start is a poor guide when the penalty couples entries.
-        if (searching or (warm and self.program.penalty.couples_entries)) and not plain:
+        # A warm start is a poor guide when the penalty picks out a subset.
+        if (searching or (warm and self.program.penalty.ranks_terms)) and not plain:
             search = Search(descent, self.x)
             yield from search
             self.met += search.ends
@@ -141,8 +143,9 @@ class Driver:
             1 if step.pieces is None else step.pieces.count,
             tuple((str(piece), merit + constant) for piece, merit in step.trials),
         )
+        self.certificate = None  # first, so that Ctrl-C cannot leave it on a new point
         self.history.append(iteration)
-        self.x, self.certificate = step.x, None
+        self.x = step.x
         if self.settings.verbose:
             if not iteration.number:
                 print(f"{'iter':>4}  {'objective':>16}  {'nonzeros':>8}  move")

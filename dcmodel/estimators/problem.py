@@ -94,12 +94,15 @@ class Problem:
         try:
             return method(*arguments, **options)
         except dc.InfeasibleError as error:
+            causes = [str(error)]
             if self.pinned:
-                error.add_note(
+                causes.append(
                     f"The columns {self.idle} are constant, so their coefficients are "
                     "held at 0. Drop them if the constraints rule that out."
                 )
-            raise
+            if isinstance(self.model, dc.ConstrainedModel):
+                causes.append("If the constraints need more nonzeros, raise k or ks.")
+            raise dc.InfeasibleError(" ".join(causes)) from None
 
     def _fit(self, result: dc.Result) -> Fit:
         if result.status == dc.Status.INTERRUPTED:

@@ -86,8 +86,8 @@ class Declaration:
         uses = [self.penalty]
         for node in penalty:
             if not isinstance(node, cp.Parameter):
-                args = node.args[:1] if isinstance(node, Folded) else node.args
-                uses += [node, *args]
+                is_fold = isinstance(node, Folded) and not node.is_constant()
+                uses += [node, *(node.args[:1] if is_fold else node.args)]
         self._moves_graphs = _ids(uses)
 
     def _start_compiler(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
-from dcmodel.graph.atoms import Entrywise, Norm
+from dcmodel.graph.atoms import Entrywise, Largest, Norm
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.terms.formulas import ExcessOf, Formula
@@ -166,6 +166,7 @@ class Penalty:
                 h_rest.append(block)
         l1 = np.where(np.abs(l1) > 1e-14 * xi, l1, 0.0)  # the rest is rounding error
         self.separable = Separable(xi, l1, folds)
+        self._least_xi = 1e-4 * xi  # beside less, that error would no longer be small
         self.g_rest, self.h_rest = Linear(g_rest, g.offset), Linear(h_rest, h.offset)
         self.is_separable = not (g_rest or h_rest)
         self.couples_entries = bool(h_rest and not g_rest)  # as K-sparsity does
@@ -177,6 +178,11 @@ class Penalty:
         support = support_of(x)
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
         return float(folded + self.g_rest.offset[0] - self.h_rest.offset[0])
+
+    @cached_property
+    def ranks_terms(self) -> bool:
+        """Does h take the largest of some terms, as K-sparsity does?"""
+        return any(isinstance(atom, Largest) for atom in atoms_in(self.h_rest))
 
     @cached_property
     def capped(self) -> Linear:
@@ -240,6 +246,8 @@ class Penalty:
                 return None
             folds.append(fold._replace(parameters=parameters))
         xi = sum((fold.initial_slope() for fold in folds), q.l1)
+        if (xi < self._least_xi).any():
+            return None
         return _Retuned(self, Separable(xi, q.l1, folds), recompile)
 
 
@@ -252,6 +260,7 @@ class _Retuned(Penalty):
         self.separable, self._recompile = separable, recompile
         self.g_rest, self.h_rest, self._excesses = old.g_rest, old.h_rest, old._excesses
         self.nonneg, self.is_separable, self.couples_entries = old.nonneg, True, False
+        self._least_xi = old._least_xi
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._recompile(), name)

@@ -10,6 +10,7 @@ from dcmodel.arrays import Array, Matrix, dense
 from dcmodel.graph.atoms import Entrywise
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.structure.penalty import weights
+from dcmodel.structure.units import resolution
 from dcmodel.terms.functions import Square
 
 _TALL = 4  # the least ratio of rows to columns that repays the factorisation
@@ -45,6 +46,8 @@ def _reduce(block: Block, widest: int) -> Block:
     if factor <= 0:
         return block
     if atom not in _reduced or not np.array_equal(_reduced[atom][0], weight / factor):
+        if resolution(Linear.of(atom), m).min() < 1:  # which R would no longer show
+            return block
         R = _triangle(design, np.sqrt(weight / factor), m)
         # The residual at the solution lies in R's last row, where no column of X
         # reaches. Reflecting it over all rows keeps the sizes of the gradient's terms.

@@ -133,6 +133,10 @@ class _Splitter:
                 return self(cp.sum(cp.abs(first), e.axis, e.keepdims))
             case cp.norm_inf():
                 return self(cp.max(cp.abs(first), e.axis, e.keepdims))
+            case cp.sum_largest() if first.is_concave() and e.axis is None:
+                # The smallest entries of a convex t are all of them, less the largest.
+                t, others = self(first)[1], first.size - e.k
+                return cp.sum_largest(t, others) if others > 0 else None, cp.sum(t)
             case cp.maximum() | cp.minimum():
                 pairs = [self(arg) for arg in e.args]
                 g, h = (_as_rows(parts, e.shape) for parts in zip(*pairs, strict=True))

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse as sp
 
-from dcmodel.arrays import Array, dense, nonzeros
+from dcmodel.arrays import Array, Matrix, dense, nonzeros
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
 from dcmodel.graph.linear import Input, Linear
@@ -176,8 +177,18 @@ def _flat_columns(design: Linear) -> tuple[dict[int, float], int]:
         if X is None:
             if block.size > 1 and np.ptp(block.entries) == 0:
                 intercepts += 1
-        elif isinstance(X, np.ndarray) and len(X) > 1:
-            sample = X[:: max(1, len(X) // 16)]
-            for k in nonzeros(np.ptp(sample, axis=0) < _FLAT * np.abs(sample[0])):
-                flat[block.entries[k]] = X[:, k].std() / np.abs(X[:, k]).max()
+        elif X.shape[0] > 1:
+            for k in _maybe_flat(X):
+                column = dense(X[:, [k]])
+                flat[block.entries[k]] = column.std() / np.abs(column).max()
     return flat, intercepts
+
+
+def _maybe_flat(X: Matrix) -> Array:
+    """The columns that are nearly constant in a sample of the rows."""
+    rows, full = X.shape[0], np.arange(X.shape[1])
+    if sp.issparse(X):
+        X = X.tocsc()
+        X = X[:, (full := nonzeros(np.diff(X.indptr) >= rows))]
+    sample = dense(X[:: max(1, rows // 16)])
+    return full[np.ptp(sample, axis=0) < _FLAT * np.abs(sample[0])]

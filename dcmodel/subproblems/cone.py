@@ -181,9 +181,11 @@ def _clarabel(
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
     # Chordal decomposition would not return the duals of the original rows.
     settings.chordal_decomposition_enable = False
-    answer = clarabel.DefaultSolver(
-        sp.triu(P, format="csc"), q, A, b, cones, settings
-    ).solve()
+    P = sp.triu(P, format="csc")
+    try:
+        answer = clarabel.DefaultSolver(P, q, A, b, cones, settings).solve()
+    except Exception:  # its errors have no class of their own
+        return "failed", np.nan * q, np.nan * b, np.nan * b
     x, slack, dual = np.array(answer.x), np.array(answer.s), np.array(answer.z)
     status = _STATUS.get(str(answer.status), "failed")
     return (status if np.isfinite(np.r_[x, dual]).all() else "failed"), x, slack, dual

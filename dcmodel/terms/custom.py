@@ -38,8 +38,9 @@ class Custom(Formula):
 
     def _call(self, function: Callable, t: Array, entry: Any) -> Array:
         if not self.per_entry:
-            values = np.asarray(function(np.atleast_1d(t)), dtype=float)
-            return np.broadcast_to(values, np.shape(t) or 1).reshape(np.shape(t))
+            flat = np.ravel(t)  # and never empty, which np.vectorize refuses
+            values = np.asarray(function(flat) if len(flat) else flat, dtype=float)
+            return np.broadcast_to(values, flat.shape).reshape(np.shape(t))
         t, entry = np.broadcast_arrays(t, np.asarray(entry, dtype=int))
         values, waiting = np.empty(t.size), np.arange(t.size)
         while len(waiting):  # an entry that is asked for twice needs two calls

@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import dcmodel as dc
 
@@ -137,3 +138,30 @@ def test_an_atom_keeps_the_sign_of_its_argument():
 def test_mistakes_are_named(declare, named):
     with pytest.raises(dc.ModelError, match=named):
         declare()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, sp.csc_matrix])
+def test_a_timestamp_is_resolved_or_refused_in_tall_and_sparse_data(form):
+    A = np.random.default_rng(1).normal(size=(5000, 5))
+    target = A @ [1, 0, -2, 0.5, 0] + np.random.default_rng(2).normal(size=5000)
+
+    def slopes(offset):
+        loss = dc.squared_loss(form(A + offset * np.eye(5)[0]) @ w + b, target)
+        return dc.Model(loss, 0.1 * cp.norm1(w)).solve()[w]
+
+    assert slopes(1e6) == pytest.approx(slopes(0), abs=1e-6)
+    with pytest.raises(dc.ModelError, match="Subtract its mean"):
+        slopes(1.7e9)
+
+
+@pytest.mark.parametrize("first", [1e15, 1e9, 1.0])
+def test_a_path_keeps_no_number_from_an_earlier_value(first):
+    lam = cp.Parameter(nonneg=True)
+    penalty = dc.mcp(w, lam) + 0.013 * cp.norm1(w)
+    for more in (0, dc.mcp(cp.Constant(np.ones(3)), lam)):
+        model = dc.Model(dc.squared_loss(X @ w, y), penalty + more)
+        last = model.path(lam, [first, 0.3, 0.1]).results[-1]
+        assert last.objective == pytest.approx(
+            (model.loss + model.penalty).value, 1e-12
+        )
+        assert verdict(model, last) == "stationary"

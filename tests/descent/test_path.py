@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import dcmodel as dc
 import oracles
+from dcmodel.descent.driver import Driver
 
 X, y = oracles.correlated_regression(1, 60, 8, 3, rho=0.3)
 
@@ -145,3 +146,17 @@ def test_a_support_too_large_for_a_hessian_is_solved_without_one():
     point = dc.Model(loss, dc.mcp(w, 1e-4)).solve()[w]
     assert np.count_nonzero(point) > 2500
     assert mcp_violation(A.T @ (A @ point - b) / 30 + 2 * point, point, 1e-4) < 1e-10
+
+
+def test_ctrl_c_before_a_value_has_a_point_keeps_the_earlier_values(monkeypatch):
+    w, lam, record = cp.Variable(8), cp.Parameter(), Driver._record
+
+    def interrupt(driver, step):
+        if lam.value == 0.2:
+            raise KeyboardInterrupt
+        record(driver, step)
+
+    monkeypatch.setattr(Driver, "_record", interrupt)
+    model = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam))
+    with pytest.warns(dc.ConvergenceWarning, match="interrupted"):
+        assert list(model.path(lam, [0.4, 0.3, 0.2]).values) == [0.4, 0.3]

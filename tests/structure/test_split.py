@@ -152,3 +152,15 @@ def test_an_infinite_slope_at_zero_is_refused_with_a_remedy(outer):
     w = cp.Variable(2)
     with pytest.raises(dc.ModelError, match=r"\+ (eps|ε)"):
         dc.Model(cp.sum_squares(w), cp.sum(outer(cp.abs(w))))
+
+
+@pytest.mark.parametrize("kept", [1, 4, 6])
+def test_least_trimmed_squares_splits(kept):
+    w, point = cp.Variable(6), np.array([3, -1, 0.5, 2, -4, 0])
+    model = dc.Model(0, cp.sum_smallest(cp.square(w), kept))
+    w.value = point
+    assert model.g.is_convex()
+    assert model.h.is_convex()
+    expected = np.sort(point**2)[:kept].sum()
+    assert (model.g - model.h).value == pytest.approx(expected)
+    assert model.objective(point) == pytest.approx(expected)
