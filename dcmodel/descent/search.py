@@ -10,6 +10,7 @@ from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
 from dcmodel.descent.moves import neighbours
 from dcmodel.descent.starts import by_continuation, from_relaxation, kicked, land
+from dcmodel.descent.terms import term_moves
 from dcmodel.structure.program import Program
 
 DIVERGED = "diverged"  # a key of `Program.shared`, set once a descent has done so
@@ -43,7 +44,8 @@ def improvements(
         merit = program.merit(x)
         anchors = descent.solver.backend(program).neighbours(program, x)
         if anchors is None:
-            anchors = neighbours(descent.pieces(x), _HOPEFUL_MOVES, doubtful)
+            nearby = neighbours(descent.pieces(x), _HOPEFUL_MOVES, doubtful)
+            anchors = chain(term_moves(program, x, descent.rng), nearby)
         landings = (land(descent, a) for a in anchors if descent.subproblems < limit)
         lower = (
             y for y in landings if y is not None and is_lower(program.merit(y), merit)

@@ -1,6 +1,6 @@
 """The quality of the points that descent and the default search return."""
 
-from itertools import product
+from itertools import combinations, product
 
 import cvxpy as cp
 import numpy as np
@@ -161,3 +161,28 @@ def test_max_affine_regression_recovers_a_convex_broken_line(typed_as_abs):
     result = model.solve(restarts=4)
     assert result.certificate.verdict == "stationary"
     assert np.max(X @ result[W], axis=1) == pytest.approx(y, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_best_change_points_are_found(seed):
+    rng, v = np.random.default_rng(seed), cp.Variable(24)
+    z = np.repeat(3 * rng.normal(size=4), 6) + rng.normal(size=24)
+    model = dc.ConstrainedModel(cp.sum_squares(v - z), dc.k_sparsity(cp.diff(v), 3), 0)
+    least = min(
+        sum(len(part) * part.var() for part in np.split(z, cuts))
+        for cuts in combinations(range(1, 24), 3)
+    )
+    assert model.solve().objective == pytest.approx(least)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_best_groups_are_found(seed):
+    A, b = oracles.correlated_regression(seed, 40, 24, 9, noise=3.0)
+    w, columns = cp.Variable(24), np.arange(24).reshape(12, 2)
+    norms = cp.norm(cp.reshape(w, (12, 2), order="C"), axis=1)
+    model = dc.ConstrainedModel(cp.sum_squares(A @ w - b), dc.k_sparsity(norms, 3), 0)
+    least = min(
+        np.linalg.lstsq(A[:, np.ravel(groups)], b)[1][0]
+        for groups in combinations(columns, 3)
+    )
+    assert model.solve().objective == pytest.approx(least)
