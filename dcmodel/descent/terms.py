@@ -106,9 +106,8 @@ class _Refits:
         self._rows: dict[int, Array] = {}
 
     def _by_term(self, array: Array) -> Array:
-        return array[: self.count * self.width].reshape(
-            -1, self.width, *array.shape[1:]
-        )
+        shape = self.count, self.width, *array.shape[1:]
+        return array[: self.count * self.width].reshape(shape)
 
     def free(self, terms: Terms) -> Array:
         own = self.width * np.array(sorted(terms), int)[:, None] + np.arange(self.width)

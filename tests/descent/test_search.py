@@ -186,3 +186,9 @@ def test_the_best_groups_are_found(seed):
         for groups in combinations(columns, 3)
     )
     assert model.solve().objective == pytest.approx(least)
+
+
+def test_the_search_can_leave_no_group_at_all():
+    w = cp.Variable((3, 2))
+    model = dc.Model(cp.sum_squares(w - 0.1), dc.mcp(cp.norm(w, axis=1), 1))
+    assert not model.solve()[w].any()
