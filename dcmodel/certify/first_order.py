@@ -15,6 +15,7 @@ from dcmodel.pieces.active import ActivePieces, Piece
 
 FEW_PIECES = 32  # up to here, listing beats branching
 MAX_PIECES = 1000
+_AXES = 5
 _ROUNDING = 1e-13  # a direction that falls no faster than this is not worth a look
 
 
@@ -88,8 +89,9 @@ class FirstOrder:
         pieces = self.pieces
         if pieces.count <= FEW_PIECES:
             return each_piece(pieces, self._piece, FEW_PIECES)
-        if (guess := self._piece(pieces.steepest(descent))).refutes:
-            return guess
+        for direction in self._guesses(descent):
+            if (guess := self._piece(pieces.steepest(direction))).refutes:
+                return guess
         for method, slope in self._exact_tests():
             if slope is not None and slope.residual <= self.tolerance:
                 return Evidence(True, method, slope.residual, pieces.count)
@@ -97,6 +99,15 @@ class FirstOrder:
                 piece = pieces.steepest(slope.direction)
                 return Evidence(False, method, slope.found, 1, piece, slope.direction)
         return each_piece(pieces, self._piece, MAX_PIECES)
+
+    def _guesses(self, descent: Array) -> Iterator[Array]:
+        """Likely ways down. At a 2-norm's kink, a budget may allow only the axes."""
+        yield descent
+        if self.rates.budgeted and self.pieces.tangent.is_round.any():
+            pull = -self.rates.root_gradients[0] * self.rates.program.units
+            pull[np.where(pull > 0, *self.rates.blocked)] = 0.0
+            for entry in np.argsort(-np.abs(pull))[:_AXES]:
+                yield np.where(np.arange(len(pull)) == entry, pull, 0.0)
 
     def _ranges(self) -> Slope | None:
         return self.directional.test(self.pieces.slope_range)

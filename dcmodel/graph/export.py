@@ -39,7 +39,8 @@ class Exporter:
     def _typical(self, quantity: Callable[[Evaluation], Array]) -> float:
         values = np.ravel([quantity(probe) for probe in self._probes])
         values = np.abs(values[np.isfinite(values)])
-        values = values[values > 1e-10 * values.max(initial=0.0)]
+        if len(values):  # drop rounding error, but not on an outlier's account
+            values = values[values > 1e-10 * (np.quantile(values, 0.9) or values.max())]
         return float(np.quantile(values, 0.75)) if len(values) else 1.0
 
     def row_sizes(self, function: Linear) -> Array:

@@ -52,7 +52,7 @@ class Orthants:
             self.separable = Separable(q.xi - q.l1 + l1, l1, q.folds)
             self.tilt = tilt if tilt.any() else None
         self.price = program.gamma  # of the penalty: γ, or the budget's multiplier
-        self.multipliers = np.zeros(len(program.region.b))
+        self.multipliers, self.noise = np.zeros(len(program.region.b)), 0.0
         self.has_rows = len(self.multipliers) > 0 or program.beta is not None
         if program.beta is not None:
             x = piece.anchor
@@ -64,6 +64,7 @@ class Orthants:
         """For entries at zero: how far a gradient is from making each of them move."""
         region = self.program.region
         xi = (self.price * (1 + _SOLVED)) * self.separable.xi
+        xi += self.noise / self.program.units
         if region.is_unbounded and self.tilt is None and not self.has_rows:
             return lambda gradient: xi - np.abs(gradient)
         shift = self.multipliers @ region.A
@@ -122,10 +123,10 @@ class Orthants:
             spending = np.where(positive, 1.0, -1.0) * q.slope(t)
             slope = priced + self.price * spending
             terms += self.price * np.abs(spending) + diagonal * t
-            urge = (
-                np.abs(slope) * np.where(slope > 0, x > low, x < high)
-                - self.solved * terms
-            )
+            # At an exact fit, every slope is the rounding error of the largest term.
+            self.noise = 0.01 * self.solved * (diagonal * t * units).max()
+            urge = np.abs(slope) * np.where(slope > 0, x > low, x < high)
+            urge -= self.solved * terms + self.noise / units
             if urge.max() <= 0 and (iteration or not self.has_rows):
                 return state
 

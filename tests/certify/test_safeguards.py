@@ -92,7 +92,7 @@ def test_an_atom_has_its_limit_on_the_edge_of_its_domain():
     assert found[0] ** 2 / found[1] == pytest.approx(0.1, rel=1e-6)
 
 
-@pytest.mark.parametrize("outlier", [1e8, 1e10])
+@pytest.mark.parametrize("outlier", [1e8, 1e10, 1e12])
 def test_median_regression_ignores_the_size_of_an_outlier(outlier):
     def fit(first):
         loss = cp.norm1(X @ w - np.r_[first, y[1:]]) / 40
@@ -165,3 +165,10 @@ def test_a_path_keeps_no_number_from_an_earlier_value(first):
             (model.loss + model.penalty).value, 1e-12
         )
         assert verdict(model, last) == "stationary"
+
+
+def test_a_kinked_loss_leaves_zero_along_an_axis_when_only_axes_are_allowed():
+    loss = dc.quantile_loss(X @ w + b, y, 0.3)
+    model = dc.ConstrainedModel(loss, dc.l1_minus_l2(w), 0)
+    assert verdict(model, {w: np.zeros(5), b: np.sort(y)[12]}) == "improvable"
+    assert list(np.flatnonzero(model.solve()[w])) == [2]

@@ -160,3 +160,11 @@ def test_ctrl_c_before_a_value_has_a_point_keeps_the_earlier_values(monkeypatch)
     model = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam))
     with pytest.warns(dc.ConvergenceWarning, match="interrupted"):
         assert list(model.path(lam, [0.4, 0.3, 0.2]).values) == [0.4, 0.3]
+
+
+def test_an_exact_fit_takes_few_of_many_columns():
+    A, b = oracles.correlated_regression(0, 20, 2000, 3)
+    w, lam = cp.Variable(2000), cp.Parameter()
+    fit = dc.Model(dc.squared_loss(A @ w, b), dc.scad(w, lam)).path(lam, [0.3, 0])[w][1]
+    assert A @ fit == pytest.approx(b - b.mean())  # the columns are centred
+    assert np.count_nonzero(fit) < 500
