@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dcmodel.arrays import Array, Matrix, nonzeros
+from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros
 from dcmodel.certify.rates import MARGINAL
 from dcmodel.pieces.tangent import NEAR
 from dcmodel.structure.penalty import Separable
@@ -16,7 +16,8 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.newton import most_urgent
 
 _FEW = 30  # looking at one column in this many costs less than a pass over them all
-_CLOSE = 0.2  # a column within this share of its threshold is kept at hand
+_CLOSE = 0.25  # a column within this share of its threshold is kept at hand
+_LINE = 24  # and up to this many such columns are named for the next stretch
 
 
 class Stretch:
@@ -31,6 +32,7 @@ class Stretch:
         self.smooth, self.region = first.smooth, first.region
         self.working, self.units = first.working, first.units
         ((factor, self.fit),) = self.smooth.fits
+        self.next_in_line = np.zeros(0, int)  # columns that may enter soon after
         self.used = nonzeros(points.any(axis=0))
         self.support, x = self.working.columns[self.used], points[:, self.used]
         self.sparse = [(self.support[row != 0], row[row != 0]) for row in x]
@@ -43,7 +45,9 @@ class Stretch:
         self.xi = np.array([own.xi for own in separables])
         self.xi *= gamma
         self.rates = gamma * q.slope(np.abs(self.x))
-        self.is_tied = q.is_kinked & q.jumps(np.abs(self.x), NEAR).any(axis=1)
+        self.is_tied = np.zeros(len(programs), bool)
+        if q.is_kinked:
+            self.is_tied = q.jumps(np.abs(self.x), NEAR).any(axis=1)
 
         direct = self.smooth.ridge[self.support] * x / 2
         direct += self.smooth.linear[self.support]
@@ -124,6 +128,8 @@ class Stretch:
             xi = xi[:, doubtful]
             rests = self._least(gradient, xi, xi, 0.0, doubtful) >= _CLOSE * xi
             self.working.hold(doubtful[~rests.all(axis=0)])
+            margin = _CLOSE * self.xi[count - 1] - spare[-1]
+            self.next_in_line = largest_entries(margin, _LINE)
             return True
         last = nonzeros(doubt.any(axis=1))[-1]
         if radii[last] > 1e-12 * np.linalg.norm(slopes[last]):

@@ -43,6 +43,7 @@ def in_stretches(
             return
         for k, residual in enumerate(residuals):
             yield _result(programs[k], stretch, k, residual, tolerance)
+        working.hold(stretch.next_in_line)
         x = _whole(first, held, points[len(residuals)])
         programs, length = programs[len(residuals) :], min(3 * length, longest)
 

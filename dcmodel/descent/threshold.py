@@ -18,6 +18,8 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.projection import sparse_point
 from dcmodel.subproblems.solver import Solver
 
+_HALVINGS = 100
+
 
 def zero_threshold(program_at: Callable[[float], Program]) -> float:
     """Bisect for the least value at which the null model is stationary."""
@@ -44,13 +46,13 @@ def zero_threshold(program_at: Callable[[float], Program]) -> float:
     # A million times the strength that balances the loss is past any real threshold.
     # A whole power makes equivalent models bisect alike.
     high = np.ceil(np.log2(1e6 * program.balance(x) / (program.gamma or 1.0)))
-    low, floor = high - 128, residual(high) if program.has_derivatives else np.inf
+    floor = residual(high) if program.has_derivatives else np.inf
     if floor > TOLERANCE:
         raise ModelError("No value of this Parameter makes zero stationary.")
-    while high - low > 1e-8:
-        middle = (low + high) / 2
-        if residual(middle) <= max(2 * floor, 1e-9):
-            high = middle
-        else:
-            low = middle
+    # Come down by halves, since a test far below the threshold looks at every column.
+    step, lowest = 1.0, high - _HALVINGS
+    while step > 1e-8 and high > lowest:
+        passes = residual(high - step) <= max(2 * floor, 1e-9)
+        high -= step * passes
+        step /= 1 if passes and step == 1 else 2
     return float(2**high * (1 + 1e-7))  # clear of the test's own tolerance

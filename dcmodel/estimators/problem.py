@@ -11,6 +11,7 @@ import dcmodel as dc
 from dcmodel.arrays import Array
 from dcmodel.estimators.names import PENALTIES, term
 from dcmodel.estimators.samples import Columns, Samples, measure
+from dcmodel.structure.internals import borrowed
 
 
 class Fit(NamedTuple):
@@ -43,7 +44,12 @@ class Problem:
         self.flat = estimator.penalty == "l1_minus_l2"
         self.w = w = cp.Variable(len(spread), name="coef")
         self.b = cp.Variable(name="intercept") if estimator.fit_intercept else None
-        prediction = samples.X @ w if self.b is None else shifted @ w + self.b
+        X = samples.X if self.b is None else shifted
+        if isinstance(X, np.ndarray) and X.flags.forc:
+            X = borrowed(X)  # the model ends with the call that lent it
+        prediction = X @ w
+        if self.b is not None:
+            prediction += self.b
 
         idle = spread == 0
         if not (estimator.standardize or estimator.fit_intercept):

@@ -4,7 +4,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.lin_ops import lin_utils
 
 from dcmodel.arrays import dense
 from dcmodel.errors import ModelError
@@ -13,6 +12,7 @@ from dcmodel.graph.compiler import Compiler
 from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.structure import checks
+from dcmodel.structure.internals import domain, reserve_ids
 from dcmodel.structure.layout import Layout
 from dcmodel.structure.penalty import Penalty
 from dcmodel.structure.program import Program
@@ -52,7 +52,7 @@ class Declaration:
         self.parameters = _parameters(every)
         self.g, self.h, self._assumed_nonneg = split(self.penalty)
         # An atom's domain is part of W.
-        self._rows = self.constraints + [c for node in every for c in _domain(node)]
+        self._rows = self.constraints + [c for node in every for c in domain(node)]
         self._rows += [c for v in variables for c in implicit_constraints(v)]
 
         self._sort_parameters(nodes["loss"], nodes["penalty"])
@@ -110,13 +110,8 @@ class Declaration:
         return {"parts": parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # cvxpy numbers its objects from a counter that unpickling does not advance.
-        # An auxiliary variable that took one of these numbers would silently be
-        # confused with its owner.
         loss, penalty, constraints, level, _ = state["parts"]
-        nodes = checks.nodes_of([loss, penalty, level, *constraints])
-        counter = lin_utils.ID_COUNTER
-        counter.count = max(counter.count, *(getattr(n, "id", 0) + 1 for n in nodes))
+        reserve_ids(checks.nodes_of([loss, penalty, level, *constraints]))
         self._declare(*state["parts"])
 
     @np.errstate(all="ignore")
@@ -204,15 +199,3 @@ def _parameters(nodes: Any) -> list[cp.Parameter]:
 def _ids(nodes: Any) -> set[int]:
     """The ids of the Parameters among the nodes."""
     return {id(parameter) for parameter in _parameters(nodes)}
-
-
-def _domain(node: Any) -> list[cp.Constraint]:
-    """The constraints of an atom's domain, less those that its argument meets."""
-    if not isinstance(node, cp.atoms.atom.Atom) or node.is_constant():
-        return []
-    return [c for c in node._domain() if c.is_dcp() and not _always_holds(c)]
-
-
-def _always_holds(constraint: cp.Constraint) -> bool:
-    is_inequality = isinstance(constraint, cp.constraints.Inequality)
-    return is_inequality and constraint.expr.is_nonpos()

@@ -59,7 +59,8 @@ class Separable:
 
         def rows(values: Sequence[Any]) -> Array:
             is_mixed = len(set(map(type, values))) > 1
-            return np.vstack(np.broadcast_arrays(*values) if is_mixed else values)
+            array = np.array(np.broadcast_arrays(*values) if is_mixed else values)
+            return array if array.ndim == 2 else array[:, None]
 
         folds = [
             alike[0].with_fields(

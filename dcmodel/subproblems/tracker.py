@@ -10,7 +10,7 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.quadratic import free_direction
 from dcmodel.subproblems.restricted import Restricted
 
-_STEPS = 30
+_STEPS = 80
 _LENGTHS = 2.0 ** np.arange(-3, 8)  # tried at once, where a step is damped or blocked
 _SOLVED = 1e-13  # a slope this small beside the penalty's is zero
 _NOISE = 1e-14  # and so is one this small beside the largest at the origin
@@ -23,7 +23,9 @@ class Tracker:
         assert program.smooth is not None
         self.columns = columns = program.working.columns
         f = Restricted(program.smooth, 0.0)
-        self.G = sum((factor * gram for factor, gram in f.grams), np.diag(f.ridge))
+        ((factor, gram),) = f.grams
+        self.G = factor * gram
+        self.G[np.diag_indices_from(gram)] += f.ridge
         self.linear, self.units = f.linear, program.units[columns]
         self.noise = _NOISE * np.abs(f.linear * self.units).max() / self.units
         self.lower = program.region.lower[columns]
