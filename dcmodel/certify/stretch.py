@@ -45,7 +45,7 @@ class Stretch:
         self.xi = np.array([own.xi for own in separables])
         self.xi *= gamma
         self.rates = gamma * q.slope(np.abs(self.x))
-        self.is_tied = np.zeros(len(programs), bool)
+        self.is_tied: Any = np.zeros(len(programs), bool)
         if q.is_kinked:
             self.is_tied = q.jumps(np.abs(self.x), NEAR).any(axis=1)
 

@@ -174,16 +174,11 @@ class Descent:
         program, best, least, trials = self.program, None, np.inf, []
         for piece in tried:
             self.subproblems += 1
-            convex = (
-                program.linearised(piece.slope, piece.constant)
-                if self.plain
-                else program
-            )
-            y = (
-                self.solver.step(convex, piece)
-                if np.isfinite(piece.rest).all()
-                else None
-            )
+            problem, y = program, None
+            if self.plain:
+                problem = program.linearised(piece.slope, piece.constant)
+            if np.isfinite(piece.rest).all():
+                y = self.solver.step(problem, piece)
             trials.append((piece, np.inf if y is None else program.merit(y)))
             if trials[-1][1] < least:
                 best, least = y, trials[-1][1]
@@ -193,9 +188,8 @@ class Descent:
         """Would the piece pose the subproblem that has just been solved?"""
         program, backend = self.program, self.solver.last
         # The proximal term leaves a solver's answer a little short; a polish does not.
-        if not (
-            backend.is_exact or (program.has_derivatives and not program.region.cones)
-        ):
+        is_polished = program.has_derivatives and not program.region.cones
+        if not (backend.is_exact or is_polished):
             return False
         if self.plain or backend.name == "cvxpy":
             return np.array_equal(used.slope, piece.slope)

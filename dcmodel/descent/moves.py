@@ -5,6 +5,7 @@ The subproblem there confirms or rejects it, so a poor estimate costs time and n
 """
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -82,9 +83,8 @@ class _Exchange:
         self.inverse = cho_solve((factor, False), np.eye(s), check_finite=False)
         self.response = self.inverse @ H[:s, s:]  # of the inside, to each outside entry
         own = np.diag(H)[s:]
-        self.schur = np.maximum(
-            own - (H[:s, s:] * self.response).sum(axis=0), 1e-12 * own
-        )
+        explained = (H[:s, s:] * self.response).sum(axis=0)
+        self.schur = np.maximum(own - explained, 1e-12 * own)
 
     def changes(self, gradient: Array, slope: Array, gamma: float) -> Array:
         """The estimated change in the objective, for every move."""
@@ -97,14 +97,12 @@ class _Exchange:
         waived = sign * slope[inside] - (own.xi - rate)  # by the rest of h
 
         drop = u**2 / (2 * m) + gamma * (rate * t - value)
-        drop[
-            (own.xi == 0) | (region.lower[inside] > 0) | (region.upper[inside] < 0)
-        ] = np.inf
+        excludes_zero = (region.lower[inside] > 0) | (region.upper[inside] < 0)
+        drop[(own.xi == 0) | excludes_zero] = np.inf
         # An entry that is being shrunk may also do better far out, where p is flat.
         self.jump = jump = gamma * (rate - waived) * m
-        release = jump**2 / (2 * m) + gamma * (
-            own.value(t + jump) - value - rate * jump
-        )
+        saving = value + rate * jump - own.value(t + jump)
+        release = jump**2 / (2 * m) - gamma * saving
         release[(jump <= 1e-9 * t) | (u == 0) | (not q.folds)] = np.inf
 
         # Row i is for entering after entry i has left; the last row, with none leaving.
@@ -112,9 +110,8 @@ class _Exchange:
         g = np.vstack([g - (u / m)[:, None] * T, g])
         S = np.vstack([self.schur + T**2 / m[:, None], self.schur])
         self.entry = v = np.clip(-g / S, region.lower[outside], region.upper[outside])
-        inherited = (
-            np.r_[np.where(own.xi > 0, waived / own.xi, 0.0), 0.0][:, None] * new.xi
-        )
+        inherited = np.r_[np.where(own.xi > 0, waived / own.xi, 0.0), 0.0]
+        inherited = inherited[:, None] * new.xi
         cost = new.value(np.abs(v)) - inherited * np.abs(v)
         swap = v * (g + S * v / 2) + gamma * cost + np.r_[drop, 0.0][:, None]
         changes = np.r_[drop, release, np.where(v != 0, swap, np.inf).ravel()]
@@ -151,20 +148,16 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
         H = dense(t.hessian(np.r_[1.0, np.zeros(t.roots + t.candidates - 1)], columns))
         # Many kinks together act as a curvature: their weight over their spread.
         for atom, seed, first, *_ in t.visits:
-            if (
-                atom.polyhedral
-                and not first
-                and (spread := np.abs(t.point.rows(atom)).mean())
-            ):
-                weight = np.abs(np.atleast_2d(dense(seed))[0]).repeat(atom.width) / (
-                    atom.width**2 * spread
-                )
+            is_kinked = atom.polyhedral and not first
+            if is_kinked and (spread := np.abs(t.point.rows(atom)).mean()):
+                weight = np.abs(np.atleast_2d(dense(seed))[0]).repeat(atom.width)
+                weight /= atom.width**2 * spread
                 J = t.jacobian(atom.argument, np.arange(len(weight)), columns)
                 H = H + dense(J.T @ scale_rows(weight, J))
+    if not isinstance(H, np.ndarray):
+        return None
     units = program.units[columns]
-    size = (
-        (np.diag(H) * units**2).max(initial=0.0) if isinstance(H, np.ndarray) else 0.0
-    )
+    size = (np.diag(H) * units**2).max(initial=0.0)
     if not 0 < size < np.inf:
         return None
     H = H + np.diag(1e-9 * np.diag(H) + 1e-12 * size / units**2)
@@ -182,21 +175,16 @@ def _group_moves(program: Program, x: Array, gradient: Array) -> Iterator[Array]
     members, units = program.penalty.groups.members(), program.units
     if not members:
         return
-    sizes = np.array([np.linalg.norm(x[group] / units[group]) for group in members])
-    pulls = np.array(
-        [np.linalg.norm(gradient[group] * units[group]) for group in members]
-    )
+    sizes = np.array([np.linalg.norm(x[g] / units[g]) for g in members])
+    pulls = np.array([np.linalg.norm(gradient[g] * units[g]) for g in members])
     leaving = [k for k in np.argsort(sizes) if sizes[k] > 0][:2]
     entering = [k for k in np.argsort(-pulls) if sizes[k] == 0 and pulls[k] > 0][:2]
-    for new, old in [(k, j) for k in entering for j in (*leaving, None)] + [
-        (None, j) for j in leaving
-    ]:
+    for new, old in [*product(entering, [*leaving, None]), *product([None], leaving)]:
         anchor = x.copy()
         if old is not None:
             anchor[members[old]] = 0.0
         if new is not None:
             group = members[new]
-            anchor[group] = (
-                -gradient[group] * units[group] ** 2 / pulls[new] * (sizes.max() or 1.0)
-            )
+            length = (sizes.max() or 1.0) / pulls[new]
+            anchor[group] = -length * gradient[group] * units[group] ** 2
         yield anchor

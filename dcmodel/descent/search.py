@@ -35,6 +35,10 @@ def is_lower(value: float, other: float) -> bool:
     return value < other - 1e-8 * abs(other)
 
 
+def _is_same(value: float, other: float) -> bool:
+    return not (is_lower(value, other) or is_lower(other, value))
+
+
 def improvements(
     descent: Descent, x: Array, limit: int, doubtful: int = 0
 ) -> Iterator[Array]:
@@ -46,13 +50,15 @@ def improvements(
         if anchors is None:
             nearby = neighbours(descent.pieces(x), _HOPEFUL_MOVES, doubtful)
             anchors = chain(term_moves(program, x, descent.rng), nearby)
-        landings = (land(descent, a) for a in anchors if descent.subproblems < limit)
-        lower = (
-            y for y in landings if y is not None and is_lower(program.merit(y), merit)
-        )
-        if (found := next(lower, None)) is None:
+        for anchor in anchors:
+            if descent.subproblems >= limit:
+                return
+            y = land(descent, anchor)
+            if y is not None and is_lower(program.merit(y), merit):
+                yield (x := y)
+                break
+        else:
             return
-        yield (x := found)
 
 
 def moves_along_path(descent: Descent) -> int:
@@ -90,9 +96,8 @@ class Search:
 
     def __iter__(self) -> Iterator[Array]:
         program = self.program
-        if not program.penalty.h.blocks or not (
-            program.gamma or program.beta is not None
-        ):
+        is_in_force = program.gamma or program.beta is not None
+        if not (is_in_force and program.penalty.h.blocks):  # the problem is convex
             return
         for start in islice(self._starts(), 1 + self.budget // 3):
             if start is not None:
@@ -112,11 +117,7 @@ class Search:
             if is_lower(merit, self.least):
                 self.best, self.least = x, merit
                 yield x
-            same = [
-                m
-                for m in self._outcomes
-                if not (is_lower(m, merit) or is_lower(merit, m))
-            ]
+            same = [known for known in self._outcomes if _is_same(known, merit)]
             trail.append(self._outcomes[same[0]] if same else merit)
             if same:  # the moves from here have been tried before
                 break

@@ -48,9 +48,8 @@ class Settings:
         """Is it the default method, with nobody watching its iterations?"""
         watched = self.verbose or self.callback is not None
         default = self.method == "pieces" and self.solver in (None, "newton")
-        return (
-            default and self.max_iter > 0 and not (watched or self.restarts or self.eps)
-        )
+        extended = self.restarts or self.eps
+        return default and self.max_iter > 0 and not (watched or extended)
 
     def deadline(self) -> float:
         return np.inf if self.time_limit is None else time.monotonic() + self.time_limit

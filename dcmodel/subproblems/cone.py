@@ -59,10 +59,9 @@ class ConeProgram:
         Degenerate duals keep naming columns that then do not move. `hasty` stops at
         the first such round, for callers who have a sharper test of their own.
         """
-        rest = np.clip(0.0, self.lower, self.upper)
         movable = self.lower < self.upper
         working = movable & (working | ((~working).sum() <= _ALL_AT_ONCE))
-        rounds, before = 0, np.full(len(rest), np.inf)
+        rounds, before = 0, np.full(len(working), np.inf)
         while True:
             rounds += 1
             solution = self.solve_on(working, time_left())
@@ -74,14 +73,8 @@ class ConeProgram:
                 if hasty and self.cost.l1.any() and moved < 1e-7:
                     return solution
                 before = solution.x
-            linear, l1 = solution.reduced
-            up = np.where(rest < self.upper, -linear - np.where(rest < 0, -l1, l1), 0)
-            down = np.where(rest > self.lower, linear - np.where(rest > 0, -l1, l1), 0)
-            gain = np.where(outside, np.maximum(up, down) - _PRICE, 0.0)
+            gain, l1 = self._gains(solution.reduced, working), solution.reduced.l1
             if self.groups is not None:
-                excess = self.groups.norms(np.maximum(gain, 0) / self.groups.weight) - 1
-                whole = (self.groups.norms(1.0 * working) == 0) & outside
-                gain = np.where(whole, excess * np.nanmax(self.groups.weight), gain)
                 l1 = l1 + self.groups.weight
             if rounds > 2 and gain.max() > 0:  # chained rows would admit few at a time
                 gain = np.where(outside, gain - gain.min() + _PRICE, 0.0)
@@ -95,6 +88,19 @@ class ConeProgram:
                     working |= movable & (self.groups.norms(1.0 * working) > 0)
             else:
                 return solution
+
+    def _gains(self, reduced: Cost, working: Array) -> Array:
+        """How fast the Lagrangian falls as each resting column moves."""
+        (linear, l1), rest = reduced, np.clip(0.0, self.lower, self.upper)
+        outside = (self.lower < self.upper) & ~working
+        up = np.where(rest < self.upper, -linear - np.where(rest < 0, -l1, l1), 0)
+        down = np.where(rest > self.lower, linear - np.where(rest > 0, -l1, l1), 0)
+        gain = np.where(outside, np.maximum(up, down) - _PRICE, 0.0)
+        if self.groups is None:
+            return gain
+        excess = self.groups.norms(np.maximum(gain, 0) / self.groups.weight) - 1
+        whole = (self.groups.norms(1.0 * working) == 0) & outside
+        return np.where(whole, excess * np.nanmax(self.groups.weight), gain)
 
     def solve_on(self, working: Array, seconds: float) -> Solution:
         """On the columns marked alone."""
@@ -124,16 +130,13 @@ class ConeProgram:
             limits += [side * bound[at] / size, np.zeros(len(kinked))]
         if self.budget is not None:
             extra.append(sp.csr_array(lifted(self.budget)[None]))
-            limits.append(
-                [self.room - self.budget.linear @ x - self.budget.l1 @ abs(x)]
-            )
+            spent = self.budget.linear @ x + self.budget.l1 @ abs(x)
+            limits.append([self.room - spent])
         A, P = self.A[:, columns], self.P[:, columns][columns]
         A.resize((A.shape[0], width))
         P.resize((width, width))
-        A, b = (
-            sp.vstack([A, *extra], format="csc"),
-            np.concatenate([self.b - self.A @ x, *limits]),
-        )
+        A = sp.vstack([A, *extra], format="csc")
+        b = np.concatenate([self.b - self.A @ x, *limits])
         q = lifted(Cost(self.cost.linear + self.P @ x, self.cost.l1))
         cones = [*self.cones, clarabel.NonnegativeConeT(len(b) - len(self.b))]
         status, primal, slack, dual = _clarabel(P, q, A, b, cones, seconds)
@@ -148,9 +151,8 @@ class ConeProgram:
             linear = linear + multiplier * self.budget.linear
             l1 = l1 + multiplier * self.budget.l1
         slope = P @ primal + q
-        residuals = np.r_[
-            slope @ primal + b @ dual, slope + dual @ A, A @ primal + slack - b
-        ]
+        gap = slope @ primal + b @ dual
+        residuals = np.r_[gap, slope + dual @ A, A @ primal + slack - b]
         error = float(np.nan_to_num(np.abs(residuals).max(), nan=np.inf))
         return Solution(status, x, own, multiplier, Cost(linear, l1), error)
 
@@ -172,10 +174,9 @@ def _clarabel(
 ) -> tuple[str, Array, Array, Array]:
     if not len(q):  # Clarabel needs a column
         column = sp.csc_array((len(b), 1))
-        status, _, *rest = _clarabel(
-            sp.eye_array(1), np.zeros(1), column, b, cones, seconds
-        )
-        return status, q, rest[0], rest[1]
+        padded = sp.eye_array(1), np.zeros(1), column
+        status, _, slack, dual = _clarabel(*padded, b, cones, seconds)
+        return status, q, slack, dual
     settings = clarabel.DefaultSettings()
     settings.verbose, settings.max_threads, settings.time_limit = False, 1, seconds
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11

@@ -52,14 +52,12 @@ class Face:
         at_kink = self.kinked & (x == 0)
         if budgeted or program.gamma:
             at_kink |= penalty.groups.norms(x) == 0
-        self.free = free = np.flatnonzero(
-            (region.lower < x) & (x < region.upper) & ~at_kink
-        )
+        is_free = (region.lower < x) & (x < region.upper) & ~at_kink
+        self.free = free = np.flatnonzero(is_free)
 
         self._rows = np.flatnonzero(self.active[: linear.size])
-        self._curved = curved.take(
-            np.flatnonzero(self.active[linear.size : -1])
-        ).pruned()
+        binding = np.flatnonzero(self.active[linear.size : -1])
+        self._curved = curved.take(binding).pruned()
         roots = [program.convex - penalty.h_rest.scaled(program.gamma)]
         roots += [self._curved] * (self._curved.size > 0)
         roots += [penalty.g_rest - penalty.h_rest] * budgeted
@@ -102,9 +100,8 @@ class Face:
         self.C, self.r = self.C[self._kept], self.r[self._kept]
         if self.C.shape[0] * self.C.shape[1] < 1e5:
             self.C = dense(self.C)
-        self.size = abs(program.merit(x)) + np.abs(
-            slopes[0] * self.program.units[free]
-        ).max(initial=0)
+        steepest = np.abs(slopes[0] * program.units[free]).max(initial=0)
+        self.size = abs(program.merit(x)) + steepest
 
     def newton_steps(self, convex: bool = False) -> tuple[Array, Array]:
         """The move that satisfies the equations, and the Newton step along them.
@@ -127,14 +124,12 @@ class Face:
             v.first and not v.atom.polyhedral for v in t.visits
         )
         if nonlinear:
-            self.multipliers[self._kept] = (
-                kkt_solver(sp.eye_array(len(q)), C)(-q, 0 * r)[1] / row
-            )
+            least_squares = kkt_solver(sp.eye_array(len(q)), C)
+            self.multipliers[self._kept] = least_squares(-q, 0 * r)[1] / row
         weights = np.r_[1.0, self.multipliers]
         gamma = self.program.gamma + (weights[t.roots - 1] if self.active[-1] else 0.0)
-        H = t.hessian(weights, free, convex) + sp.diags_array(
-            (not convex) * gamma * self._bend
-        )
+        bend = sp.diags_array((not convex) * gamma * self._bend)
+        H = t.hessian(weights, free, convex) + bend
         H = scale_rows(column[:count], scale_columns(H, column[:count]))
         size = max(abs(H).max(), np.abs(q).max()) or 1.0
         if len(q) > count:
@@ -157,19 +152,14 @@ class Face:
     def trials(self, x: Array, step: Array, count: int = 3) -> list[Array]:
         """Points along the step, starting where it first meets a bound, row or kink."""
         region, here, there = self.program.region, Evaluation(x), Evaluation(x + step)
-        lower = np.where(
-            self.kinked & (x > 0), np.maximum(region.lower, 0), region.lower
-        )
-        upper = np.where(
-            self.kinked & (x < 0), np.minimum(region.upper, 0), region.upper
-        )
+        lower, upper, rows = region.lower, region.upper, region.linear
+        lower = np.where(self.kinked & (x > 0), np.maximum(lower, 0), lower)
+        upper = np.where(self.kinked & (x < 0), np.minimum(upper, 0), upper)
         wall = np.where(step > 0, upper, lower)
         loose = ~self.active[: len(region.b)]
         lengths = [
             np.where(step != 0, (wall - x) / step, np.inf),
-            _crossings(
-                here.value(region.linear)[loose], there.value(region.linear)[loose]
-            ),
+            _crossings(here.value(rows)[loose], there.value(rows)[loose]),
         ]
         for atom, seed, _, kinks, _ in self.tangent.visits:
             if isinstance(atom, Norm) and atom.polyhedral and atom.kinked:
@@ -179,10 +169,8 @@ class Face:
                 lengths.append(crossings[np.atleast_2d(dense(seed)).max(axis=0) > 0])
         length = np.concatenate(lengths).min(initial=1.0)
         first = np.where(lengths[0] <= length, wall, x + length * step)
-        return [
-            first,
-            *(x + length * shrink * step for shrink in 0.3 ** np.arange(1, count)),
-        ]
+        shorter = length * 0.3 ** np.arange(1, count)
+        return [first, *(x + each * step for each in shorter)]
 
 
 def _crossings(start: Array, end: Array) -> Array:

@@ -7,20 +7,14 @@ import scipy.linalg as la
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from dcmodel.arrays import (
-    Array,
-    Matrix,
-    dense,
-)
+from dcmodel.arrays import Array, Matrix, dense
 
 
 def kkt_solver(H: Matrix, C: Matrix) -> Callable[[Array, Array], tuple[Array, Array]]:
     """A solver for [H Cᵀ; C 0], which may be singular: regularise, then refine."""
     rows, count = C.shape
     shift = np.r_[np.full(count, 1e-9), np.full(rows, -1e-11)]
-    stored = (H.nnz if sp.issparse(H) else H.size) + 2 * (
-        C.nnz if sp.issparse(C) else C.size
-    )
+    stored = H.size + 2 * C.size  # a sparse array's size counts its nonzeros
     if count + rows < 200 or 8 * stored > (count + rows) ** 2:
         K = np.zeros((count + rows, count + rows))
         K[:count, :count], K[count:, :count] = dense(H), dense(C)

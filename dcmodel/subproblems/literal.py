@@ -36,11 +36,8 @@ def _frozen(e: cp.Expression) -> cp.Expression:
     if e.is_constant():
         return e if isinstance(e, cp.Constant) else cp.Constant(e.value)
     args = [_frozen(arg) for arg in e.args]
-    return (
-        e
-        if all(new is old for new, old in zip(args, e.args, strict=True))
-        else e.copy(args)
-    )
+    unchanged = all(new is old for new, old in zip(args, e.args, strict=True))
+    return e if unchanged else e.copy(args)
 
 
 class Literal(Backend):
@@ -61,17 +58,13 @@ class Literal(Backend):
         if self._scaled is None or not self._scaled.serves(program, piece.anchor):
             self._scaled = ScaledProblem(program, piece.anchor)
         scaled, region = self._scaled, program.region
-        z, units, terms = (
-            scaled.z,
-            scaled.units,
-            scaled.terms(program, piece, keep_signs=True),
-        )
+        z, units = scaled.z, scaled.units
+        terms = scaled.terms(program, piece, keep_signs=True)
 
         def written(cost: Cost) -> cp.Expression:
             kinked = np.flatnonzero(cost.l1)
-            return cost.linear @ z + (
-                cost.l1[kinked] @ cp.abs(z[kinked]) if len(kinked) else 0
-            )
+            l1 = cost.l1[kinked] @ cp.abs(z[kinked]) if len(kinked) else 0
+            return cost.linear @ z + l1
 
         constraints = list(scaled.constraints)
         for side, bound in ((1, region.upper / units), (-1, region.lower / units)):
@@ -85,9 +78,8 @@ class Literal(Backend):
         plain = cp.Problem(cp.Minimize(objective), constraints)
         if not plain.is_lp():  # a linear program stays one, for simplex solvers
             proximal = PROXIMAL / 2 * cp.sum_squares(z - piece.anchor / units)
-            found = self._solve(
-                cp.Problem(cp.Minimize(objective + proximal), constraints), z
-            )
+            problem = cp.Problem(cp.Minimize(objective + proximal), constraints)
+            found = self._solve(problem, z)
             if found is not None and np.abs(found - piece.anchor / units).max() < FAR:
                 return units * found
         found = self._solve(plain, z)
@@ -103,9 +95,7 @@ class Literal(Backend):
                 f"{self.solver} cannot solve this model's subproblems: {error}"
             ) from None
         try:
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # the certificate judges accuracy
+            with warnings.catch_warnings(action="ignore"):  # the certificate will judge
                 problem.solve(solver=self.solver)
         except cp.SolverError:
             return None

@@ -46,9 +46,8 @@ class Orthants:
         self.separable = q = penalty.separable
         self.tilt = None
         if penalty.h_rest.blocks:
-            l1, tilt = penalty.without_signs(
-                q.l1, piece.rest if q.folds else piece.slope
-            )
+            slope = piece.rest if q.folds else piece.slope
+            l1, tilt = penalty.without_signs(q.l1, slope)
             self.separable = Separable(q.xi - q.l1 + l1, l1, q.folds)
             self.tilt = tilt if tilt.any() else None
         self.price = program.gamma  # of the penalty: γ, or the budget's multiplier
@@ -82,9 +81,8 @@ class Orthants:
         self.own_tilt = 0.0 if self.tilt is None else self.tilt[columns]
         resolution = program.resolution[columns].min()
         self.solved = _SOLVED * resolution**2
-        self.f = Restricted(
-            program.smooth, program.gamma * self.own_tilt, resolution < 1
-        )
+        tilt = program.gamma * self.own_tilt
+        self.f = Restricted(program.smooth, tilt, careful=resolution < 1)
         self.A = dense(program.region.A[:, columns])
         start = self.f.at(whole[columns])
         end = self._iterate(start, columns)
@@ -113,9 +111,8 @@ class Orthants:
             x, gradient = state.x, f.gradient(state)
             t, priced, terms = np.abs(x), gradient, np.abs(gradient)
             if self.has_rows:
-                prices = (
-                    self.multipliers @ self.A - (self.price - gamma) * self.own_tilt
-                )
+                prices = self.multipliers @ self.A
+                prices -= (self.price - gamma) * self.own_tilt
                 priced, terms = gradient + prices, 100 * (terms + np.abs(prices))
             positive = (x > 0) | ((x == 0) & (priced < 0))
             low = np.where(positive, floor, lower)
@@ -143,14 +140,13 @@ class Orthants:
             diagonal[free] = H.diagonal() if isinstance(H, np.ndarray) else H[1]
             bend = self.price * q.curvature(t)[free]
             own = gradient + gamma * spending
-            if self.has_rows:
-                # Entries that may stay at a bound must not spoil definiteness.
+            if self.has_rows:  # entries that may stay at a bound must not spoil H
                 bend *= ((low < x) & (x < high))[free]
-                new = self._along_rows(
-                    _Orthant(state, own, low, high, free, H, bend), spending
-                )
+            model = _Orthant(state, own, low, high, free, H, bend)
+            if self.has_rows:
+                new = self._along_rows(model, spending)
             else:
-                new = self._in_box(_Orthant(state, own, low, high, free, H, bend))
+                new = self._in_box(model)
             if new is None:
                 return None
             if (np.abs(new.x) > runaway).any():
@@ -183,27 +179,20 @@ class Orthants:
 
     def _along_rows(self, model: _Orthant, spending: Array) -> State | None:
         state, slope, low, high, free, H, bend = model
-        region, x, budgeted = (
-            self.program.region,
-            state.x,
-            self.program.beta is not None,
-        )
-        rows = self.A
+        region, x, rows = self.program.region, state.x, self.A
+        budgeted = self.program.beta is not None
         gap, equal = region.b - rows @ x, region.equal
         terms = np.abs(rows) @ np.abs(x) + np.abs(region.b)
         if budgeted:
             spent = self.q.value(np.abs(x)).sum()
             rows = np.vstack([rows, spending - self.own_tilt])
             gap = np.append(gap, self.allowance - spent + np.sum(self.own_tilt * x))
-            equal, terms = (
-                np.append(equal, False),
-                np.append(terms, spent + abs(self.allowance)),
-            )
+            equal = np.append(equal, False)
+            terms = np.append(terms, spent + abs(self.allowance))
         gap[np.abs(gap) <= 1e-14 * terms] = 0.0
         violated = (np.where(equal, np.abs(gap), -gap) > 1e-11 * terms).any()
-        binding = equal | (gap == 0) & (
-            np.append(self.multipliers, self.price)[: len(gap)] > 0
-        )
+        prices = np.append(self.multipliers, self.price)[: len(gap)]
+        binding = equal | (gap == 0) & (prices > 0)
         found = constrained_direction(
             H,
             bend,
@@ -227,9 +216,8 @@ class Orthants:
         if not found[2]:
             rise = rows @ step
             limits = np.r_[(np.where(step > 0, high, low) - x) / step, gap / rise]
-            longest = limits[np.r_[step != 0, ~equal & (rise > 1e-12 * terms)]].min(
-                initial=1e3
-            )
+            closing = np.r_[step != 0, ~equal & (rise > 1e-12 * terms)]
+            longest = limits[closing].min(initial=1e3)
         return self._search(model, step, longest, target=y)
 
     def _search(

@@ -118,9 +118,8 @@ class _Model:
         program, z = self.program, x / self.units
         linear, l1 = self.compiled.terms(program, self.piece).cost
         rest = program.gamma * Evaluation(x).value(program.penalty.g_rest)[0]
-        return (
-            self.loss.value(x) + rest + self.compiled.size * (linear @ z + l1 @ abs(z))
-        )
+        entrywise = self.compiled.size * (linear @ z + l1 @ abs(z))
+        return self.loss.value(x) + rest + entrywise
 
     def _minimiser(self, x: Array, H: Matrix, working: Array) -> Array:
         slope = self.loss.gradient(x) * self.units / self.compiled.size

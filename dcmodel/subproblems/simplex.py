@@ -57,9 +57,8 @@ class _Basis:
             "output_flag": False,
             "presolve": "off",
             "simplex_strategy": 0,
-        }
-        options |= {
-            f"{side}_feasibility_tolerance": 1e-10 for side in ("primal", "dual")
+            "primal_feasibility_tolerance": 1e-10,
+            "dual_feasibility_tolerance": 1e-10,
         }
         for name, value in options.items():
             self.highs.setOptionValue(name, value)
@@ -69,9 +68,8 @@ class _Basis:
         is_own[compiled.own] = True
         # Sign rows on the auxiliary variables become bounds.
         first = A.indptr[:-1].clip(max=A.nnz - 1)
-        sign = (
-            (np.diff(A.indptr) == 1) & ~is_own[A.indices[first]] & (A.data[first] < 0)
-        )
+        sign = (np.diff(A.indptr) == 1) & ~is_own[A.indices[first]]
+        sign &= A.data[first] < 0
         sign &= (b == 0) & (np.arange(len(b)) >= compiled.equalities)
         least = np.full(A.shape[1], -np.inf)
         least[A.indices[first[sign]]] = 0.0
@@ -126,14 +124,12 @@ class _Basis:
             price = np.array(solution.row_dual) @ self.A
             gain = ((np.column_stack([price, -price]) - cost) * (most > 0)).max(axis=1)
             gain[held] = 0.0
-            if not len(
-                entering := largest_entries(gain - 1e-10, max(20, len(held) // 4))
-            ):
+            entering = largest_entries(gain - 1e-10, max(20, len(held) // 4))
+            if not len(entering):
                 break
         moves = np.reshape(solution.col_value[self.first :], (-1, 2))
         x = np.zeros(len(l1))
         x[held] = (moves[:, 0] - moves[:, 1]) * compiled.units[held]
         # At a degenerate vertex, basic entries are zero only to rounding.
-        return (
-            polish(program, x) if ((moves != 0) & (np.abs(moves) < 1e-9)).any() else x
-        )
+        is_degenerate = ((moves != 0) & (np.abs(moves) < 1e-9)).any()
+        return polish(program, x) if is_degenerate else x

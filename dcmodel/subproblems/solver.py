@@ -109,10 +109,8 @@ def _formulations(program: Program, piece: Piece) -> list[Program]:
         weight = program.remembered("exact", lambda: program.balance(piece.anchor))
         return [program.penalised(factor * weight) for factor in (1e2, 1e5)]
     slope, room = piece.slope, program.beta + piece.constant - penalty.g.offset[0]
-    if (
-        abs(room) > 1e-13 * (xi @ np.abs(piece.anchor))
-        or (np.abs(slope) > xi * (1 + 1e-13)).any()
-    ):
+    has_room = abs(room) > 1e-13 * (xi @ np.abs(piece.anchor))
+    if has_room or (np.abs(slope) > xi * (1 + 1e-13)).any():
         return [program]
     xi, slope = penalty.without_signs(xi, slope)
     # Every term of Σ ξ|x| - slope @ x is nonnegative, so each must be zero.
