@@ -15,6 +15,7 @@ from dcmodel.descent.path import follow
 from dcmodel.descent.settings import TOLERANCE, Settings
 from dcmodel.descent.threshold import zero_threshold
 from dcmodel.errors import ConvergenceWarning, ModelError
+from dcmodel.numerics import numerics
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.results import Certificate, Iteration, Path, Result, Status
 from dcmodel.structure.declaration import Declaration
@@ -24,9 +25,6 @@ from dcmodel.subproblems.solver import Solver
 from dcmodel.theory.advice import gamma_advice
 from dcmodel.theory.guarantees import guarantees
 from dcmodel.theory.report import GammaAdvice, Guarantees
-
-# Infinities and 0/0 are expected inside, and are tested for where they matter.
-_quiet = np.errstate(all="ignore")
 
 
 class BaseModel:
@@ -68,7 +66,7 @@ class BaseModel:
         """The variables, in order of first appearance."""
         return self._declaration.layout.variables
 
-    @_quiet
+    @numerics()
     def solve(
         self,
         start: Any = None,
@@ -155,7 +153,7 @@ class BaseModel:
         self._publish(result)
         return result
 
-    @_quiet
+    @numerics()
     def path(
         self,
         parameter: cp.Parameter,
@@ -219,7 +217,7 @@ class BaseModel:
         self._publish(results[-1])
         return Path(parameter.name(), values[: len(results)], tuple(results))
 
-    @_quiet
+    @numerics()
     def lam_max(self, parameter: cp.Parameter) -> float:
         """The least λ at which it is stationary for all that is penalised to be zero.
 
@@ -233,7 +231,7 @@ class BaseModel:
         with varying(self._declaration, parameter) as program_at:
             return zero_threshold(program_at)
 
-    @_quiet
+    @numerics()
     def certify(self, point: Any, *, tol: float = TOLERANCE) -> Certificate:
         """Is Z'(w; d) >= 0 for every feasible direction d, on every active piece?
 
@@ -249,7 +247,7 @@ class BaseModel:
             program, program.layout.flatten(point), Settings(tol=tol).tol
         )
 
-    @_quiet
+    @numerics()
     def guarantees(self, point: Any, *, hessian_bound: Any = None) -> Guarantees:
         """Is Z(w) >= Z(w*) proved for all w in W, for those near w*, or for neither?
 
@@ -272,7 +270,7 @@ class BaseModel:
         x = program.layout.flatten(point)
         return guarantees(program, x, TOLERANCE, hessian_bound)
 
-    @_quiet
+    @numerics()
     def active_pieces(self, point: Any, eps: float = 0.0) -> ActivePieces:
         """A_ε(w) = {i : hᵢ(w) >= h(w) - ε}, as a lazy iterable with a `.count`."""
         program = self._declaration.program()
@@ -297,7 +295,7 @@ class BaseModel:
             )
         return subproblem(self._declaration, program, piece)
 
-    @_quiet
+    @numerics()
     def objective(self, point: Any) -> float:
         """ℓ(w) + γP(w), or ℓ(w) for a `ConstrainedModel`, feasible or not."""
         program = self._declaration.program()
@@ -349,7 +347,7 @@ class Model(BaseModel):
         """γ: the Parameter, if it was given as one, or else the number."""
         return _level(self._declaration)
 
-    @_quiet
+    @numerics()
     def gamma_advice(self, *, hessian_bound: Any = None) -> GammaAdvice:
         """For which γ is every d-stationary point global, and for which K-sparse?
 

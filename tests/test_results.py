@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 import cvxpy as cp
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dcmodel as dc
 
@@ -138,3 +139,17 @@ def test_plain_dca_stops_at_a_critical_point_and_says_so(kinked):
     resumed = kinked.solve(start=plain.certificate.better_point, method="dca")
     assert resumed.status == "converged"
     assert resumed.point == pytest.approx(1.5)
+
+
+def test_a_solve_restores_the_thread_pools():
+    def threads():
+        pools = threadpool_info()
+        return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
+
+    w, during = cp.Variable(2), []
+    model = dc.Model(cp.sum_squares(w - 1), dc.mcp(w, 0.1))
+    with threadpool_limits(2):
+        before = threads()
+        model.solve(callback=lambda _: during.append(threads()))
+        assert threads() == before
+    assert during[0] <= {1}

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
 from joblib import Parallel, delayed
 
 from dcmodel.arrays import Array
 from dcmodel.descent.search import improvements
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.starts import kicked, land
+from dcmodel.numerics import numerics
 from dcmodel.structure.declaration import Declaration
 from dcmodel.structure.program import OutOfTime, Program
 from dcmodel.subproblems.solver import Solver
@@ -33,7 +33,7 @@ def restarts(
     program.time_left()
 
 
-@np.errstate(all="ignore")
+@numerics()
 def _restart(
     declaration: Declaration, settings: Settings, x: Array, number: int, seconds: float
 ) -> Array | None:

@@ -4,20 +4,19 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from dcmodel.arrays import finite_array
 from dcmodel.descent.settings import TOLERANCE, Settings
 from dcmodel.eigen.problem import Constraints, Problem
 from dcmodel.eigen.reading import read_level, read_levels, read_pencil
 from dcmodel.eigen.results import EigenPath, EigenResult
 from dcmodel.errors import ConvergenceWarning, ModelError
+from dcmodel.numerics import numerics
 from dcmodel.results import Status
 
 _WARM_SHARE = 0.25  # of the search's usual effort, for a level with a solved neighbour
 
 
-@np.errstate(all="ignore")
+@numerics()
 def sparse_eigen(
     Q: Any = None,
     C: Any = None,
@@ -94,7 +93,7 @@ def sparse_eigen(
     return result
 
 
-@np.errstate(all="ignore")
+@numerics()
 def sparse_eigen_path(
     Q: Any = None,
     C: Any = None,

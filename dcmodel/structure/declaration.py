@@ -11,6 +11,7 @@ from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.compiler import Compiler
 from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
+from dcmodel.numerics import numerics
 from dcmodel.structure import checks
 from dcmodel.structure.internals import domain, reserve_ids
 from dcmodel.structure.layout import Layout
@@ -33,6 +34,7 @@ class Declaration:
     ) -> None:
         self._declare(loss, penalty, constraints, level, constrained)
 
+    @numerics()
     def _declare(
         self, loss: Any, penalty: Any, constraints: Any, level: Any, constrained: bool
     ) -> None:

@@ -46,9 +46,11 @@ class Sequential(Backend):
         is_quadratic = all(fit.is_quadratic for _, fit in fits)
         groups, region = program.penalty.groups, program.region
         is_free = (program.penalty.separable.xi == 0) & (groups.label < 0)
-        working = (x != 0) | is_free & (region.lower < 0) & (region.upper > 0)
+        is_free &= (region.lower < 0) & (region.upper > 0)
         widest, settled = _widest(program), False
-        if working.sum() > widest:
+        if np.count_nonzero(x) > widest:  # the solution may yet be sparse
+            x = region.clip(np.zeros(len(x)))
+        if (working := is_free | (x != 0)).sum() > widest:
             raise Unsuited
         model = _Model(self._conic.compiled(program, x, has_loss=False), program, piece)
         for iteration in range(_ITERATIONS):
