@@ -153,7 +153,7 @@ class Rates:
             # A lower bound on the scales is cheaper, and usually enough.
             least = smooth.least_sensitivity(self.x, falling, gradient)
             residual = (rate / least / self.program.resolution[falling]).max()
-        if residual <= tolerance / 10:
+        if residual <= min(tolerance / 10, 100 * MARGINAL):
             return BoxTest(float(residual), descent, multiplier)
         residual = float((rate / self.scale(falling)).max())
         residual = np.inf if np.isnan(residual) else residual

@@ -11,7 +11,7 @@ from dcmodel.certify.first_order import Evidence, FirstOrder
 from dcmodel.certify.gap import GAP_METHODS, gap_tolerance, subproblem_test
 from dcmodel.certify.qualification import multipliers, qualification
 from dcmodel.certify.rates import Rates
-from dcmodel.certify.witness import by_line_search, by_subproblem
+from dcmodel.certify.witness import by_line_search, by_subproblem, by_valley
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.results import Certificate, Verdict
 from dcmodel.structure.program import Program
@@ -76,6 +76,8 @@ def certify(
     # No tolerance may hide a real gain, as it could where huge terms cancel.
     if evidence is not None and evidence.direction is not None:
         better = by_line_search(program, x, evidence.direction, share=tolerance)
+        if better is None:
+            better = by_valley(rates, tolerance)
         if better is not None:
             return refuted(evidence._replace(method="line search", covered=1), better)
     if evidence is None or not evidence.passed:

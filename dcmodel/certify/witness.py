@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, dense, nonzeros, row_maxima
+from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.solver import Solver
 
-_STEPS = 0.25 ** np.arange(24)  # in units: from 1 down to rounding error
+_STEPS = 0.25 ** np.arange(24)  # from 1 down to rounding error
+_NULL, _FLAT = 1e-12, 1e-3  # between these, a singular value is small but real
+_MOST_WORK = 1e10  # multiplications, in a factorisation
 _CLEAR_GAIN = 1e-6  # a share of the objective too large to come from a row's tolerance
 
 
@@ -27,13 +30,49 @@ def by_line_search(
 ) -> Array | None:
     """A point along the direction that gains more than a `share` of the objective."""
     length = np.abs(direction / np.maximum(program.units, np.abs(x))).max()
-    if not length > 0:
+    return _along(program, x, direction / length, share) if length > 0 else None
+
+
+def by_valley(rates: Rates, share: float) -> Array | None:
+    """The same along Newton's direction, if nearly collinear columns make it long.
+
+    There a slope within the tolerance can lead far down.
+    """
+    program, x = rates.program, rates.x
+    smooth, region, q = program.smooth, program.region, program.penalty.separable
+    if smooth is None or program.beta is not None or not region.is_box:
         return None
+    is_smooth = (x != 0) | (program.gamma * q.xi == 0)
+    free = nonzeros(is_smooth & (region.lower < x) & (x < region.upper))
+    fits = [(factor, fit) for factor, fit in smooth.fits if not fit.is_form]
+    if not 0 < len(free) ** 2 * sum(fit.design.size for _, fit in fits) <= _MOST_WORK:
+        return None
+    # A square root of the Hessian, which keeps twice as many digits as it would.
+    roots = [np.diag(np.sqrt(smooth.ridge[free]))]
+    for factor, fit in fits:
+        curvature = factor * fit.weight * fit.atom.curvature(fit.predictor(x)[:, None])
+        roots.append(dense(fit.design.columns(free)) * np.sqrt(curvature))
+    rise, _ = rates.penalty_rates(rates.pieces.slope_range)
+    slope = (smooth.gradient(x) + program.gamma * rise)[free]
+    step = np.zeros(len(x))
+    step[free] = valley_step(np.hstack(roots), slope)
+    return _along(program, x, step, share) if step.any() else None
+
+
+def valley_step(root: Array, slope: Array) -> Array:
+    """Newton's step for the Hessian root @ root.T, along its nearly flat axes alone."""
+    size = row_maxima(root)
+    axes, lengths, _ = np.linalg.svd(root / size[:, None], full_matrices=False)
+    flat = (_NULL * lengths[0] < lengths) & (lengths < _FLAT * lengths[0])
+    return -axes[:, flat] @ (slope / size @ axes[:, flat] / lengths[flat] ** 2) / size
+
+
+def _along(program: Program, x: Array, step: Array, share: float) -> Array | None:
     ceiling = program.merit(x)
     if share:
         ceiling -= share * abs(ceiling) + program.rounding(x)
     for shrink in _STEPS:
-        y = program.region.clip(x + shrink / length * direction)
+        y = program.region.clip(x + shrink * step)
         # A gain that comes from the tolerance on the rows is no gain.
         lower = program.merit(y) < ceiling and program.is_feasible(y, 1e-14)
         if lower and _is_better(program, x, y):

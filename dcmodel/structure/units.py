@@ -145,23 +145,19 @@ def _from_folds(penalty: Penalty) -> Array:
 
 
 def resolution(loss: Linear, size: int) -> Array:
-    """How much of each column is left once a constant column has cancelled its mean.
+    """How much of each column is left once a constant has cancelled its mean.
 
     Beside an intercept, a column such as 1e8 + noise acts only through the noise, so
-    its slope must be judged that much more finely.
+    its slope must be judged that much more finely. Any other columns may add up to an
+    intercept, as dummies do.
     """
     share = np.ones(size)
     for atom in atoms_in(loss):
-        if not atom.argument.is_affine:
-            continue
-        flat, intercepts = _flat_columns(atom.argument)
-        if intercepts + len(flat) <= 1:
-            continue
-        for entry, left in flat.items():
+        for entry, left in _variations(atom.argument):
             if _CONSTANT < left < _UNRESOLVED:
                 raise ModelError(
                     f"A column of the data (for entry {entry}) varies by only "
-                    f"{left:.0e} of its size, so it cannot be told from the "
+                    f"{left:.0e} of its size, so it cannot be told from an "
                     "intercept. Subtract its mean."
                 )
             if left > _CONSTANT:
@@ -169,19 +165,13 @@ def resolution(loss: Linear, size: int) -> Array:
     return share
 
 
-def _flat_columns(design: Linear) -> tuple[dict[int, float], int]:
-    """How much each nearly constant column varies; and how many scalars are added."""
-    flat, intercepts = {}, 0
-    for block in design.blocks:
-        X = block.matrix
-        if X is None:
-            if block.size > 1 and np.ptp(block.entries) == 0:
-                intercepts += 1
-        elif X.shape[0] > 1:
+def _variations(design: Linear) -> Iterator[tuple[int, float]]:
+    """Entries whose columns may be nearly constant, and by how much those vary."""
+    for block in design.blocks if design.is_affine else ():
+        if (X := block.matrix) is not None and X.shape[0] > 1:
             for k in _maybe_flat(X):
                 column = dense(X[:, [k]])
-                flat[block.entries[k]] = column.std() / np.abs(column).max()
-    return flat, intercepts
+                yield block.entries[k], column.std() / np.abs(column).max()
 
 
 def _maybe_flat(X: Matrix) -> Array:

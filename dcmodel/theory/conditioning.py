@@ -6,6 +6,7 @@ Along a nearly flat direction, a gradient within the tolerance can hide a long d
 import numpy as np
 
 from dcmodel.arrays import dense, nonzeros
+from dcmodel.certify.witness import valley_step
 from dcmodel.theory.curvature import LARGEST, Curvature
 from dcmodel.theory.facts import Facts
 
@@ -22,13 +23,9 @@ def hides_descent(facts: Facts) -> bool:
     if not 0 < len(at) <= LARGEST or ridge.all():
         return False
     root = np.c_[dense(local.gram.factor[at]), np.diag(ridge**0.5)[:, ridge > 0]]
-    axes, lengths, _ = np.linalg.svd(unit[:, None] * root, full_matrices=False)
-    # Shorter axes are rounding error: their columns are exactly dependent.
-    axes, lengths = axes[:, lengths > 1e-12], lengths[lengths > 1e-12]
     rise, _ = rates.penalty_rates(rates.pieces.slope_range)
-    residual = unit * (facts.gradient + program.gamma * rise)[at]
     step = np.zeros(len(x))
-    step[at] = -unit * (axes @ (residual @ axes / lengths**2))
+    step[at] = valley_step(root, (facts.gradient + program.gamma * rise)[at])
     merit = program.merit(x)
     clearly = 1e-6 * (abs(merit) + (program.units[at] / unit).min() ** 2)
     trials = (program.region.clip(x + length * step) for length in (1, 1e-2, 1e-4))

@@ -172,3 +172,27 @@ def test_a_kinked_loss_leaves_zero_along_an_axis_when_only_axes_are_allowed():
     model = dc.ConstrainedModel(loss, dc.l1_minus_l2(w), 0)
     assert verdict(model, {w: np.zeros(5), b: np.sort(y)[12]}) == "improvable"
     assert list(np.flatnonzero(model.solve()[w])) == [2]
+
+
+def test_dummies_that_add_up_to_an_intercept_do_not_hide_descent():
+    A, u = np.random.default_rng(1).normal(size=(3000, 5)), cp.Variable(3)
+    dummies = np.eye(3)[np.arange(3000) % 3]
+    target = A @ [1, 0, -2, 0.5, 0] + np.random.default_rng(2).normal(size=3000)
+
+    def slopes(offset):
+        loss = dc.squared_loss((A + offset * np.eye(5)[0]) @ w + dummies @ u, target)
+        return dc.Model(loss, 0.1 * cp.norm1(w)).solve()[w]
+
+    assert slopes(1e5) == pytest.approx(slopes(0), abs=1e-6)
+    with pytest.raises(dc.ModelError, match="Subtract its mean"):
+        slopes(1e7)
+
+
+@pytest.mark.parametrize("gap", [1e-5, 1e-7, 1e-9])
+def test_nearly_equal_columns_do_not_hide_a_long_descent(gap):
+    A = X.copy()
+    A[:, 0] = X[:, 1] + gap * X[:, 0]  # the same span, so the same least squares
+    model = dc.Model(cp.sum_squares(A @ w - y), dc.mcp(w[4], 1e-3))
+    assert model.solve().objective == pytest.approx(np.linalg.lstsq(X, y)[1][0], 1e-3)
+    shallow = np.r_[0, np.linalg.lstsq(X[:, 1:], y)[0]]
+    assert verdict(model, shallow) == "improvable"
