@@ -88,7 +88,7 @@ class Separable:
         return total
 
     def curvature(self, t: Array) -> Array:
-        total = np.zeros_like(t)
+        total = np.zeros(t.shape)
         for p, weight, scale, parameters in self.folds:
             total += weight * scale**2 * p.curvature(scale * t, *parameters)
         return total
