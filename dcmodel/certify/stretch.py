@@ -16,8 +16,8 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.newton import most_urgent
 
 _FEW = 30  # looking at one column in this many costs less than a pass over them all
-_CLOSE = 0.25  # a column within this share of its threshold is kept at hand
-_LINE = 24  # and up to this many such columns are named for the next stretch
+_CLOSE = 0.35  # a column within this share of its threshold is kept at hand
+_LINE = 40  # and up to this many such columns are named for the next stretch
 
 
 class Stretch:
@@ -33,6 +33,7 @@ class Stretch:
         self.working, self.units = first.working, first.units
         ((factor, self.fit),) = self.smooth.fits
         self.next_in_line = np.zeros(0, int)  # columns that may enter soon after
+        self._learnt: set[int] = set()  # once each, since the screen may forget
         self.used = nonzeros(points.any(axis=0))
         self.support, x = self.working.columns[self.used], points[:, self.used]
         self.sparse = [(self.support[row != 0], row[row != 0]) for row in x]
@@ -132,7 +133,9 @@ class Stretch:
             self.next_in_line = largest_entries(margin, _LINE)
             return True
         last = nonzeros(doubt.any(axis=1))[-1]
-        if radii[last] > 1e-12 * np.linalg.norm(slopes[last]):
+        is_exact = radii[last] <= 1e-12 * np.linalg.norm(slopes[last])
+        if not (is_exact or last in self._learnt):
+            self._learnt.add(last)
             screen.learn(slopes[last])
         else:
             room = np.where(doubt[last], np.fmin(spare[last], 0.0), spare[last])

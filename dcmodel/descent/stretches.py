@@ -16,7 +16,7 @@ from dcmodel.subproblems.orthants import Orthants
 from dcmodel.subproblems.quadratic import Unsuited
 from dcmodel.subproblems.tracker import Tracker
 
-_LONGEST = 10  # values in a stretch
+_LONGEST = 20  # values in a stretch
 _MOST_ENTRIES = 2_000_000  # in its gradients, or in its residuals
 
 

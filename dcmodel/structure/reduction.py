@@ -64,20 +64,25 @@ def _triangle(design: Linear, root: Array, m: int) -> Array:
     height = max(_SLAB // m, 256)
     spans = [slice(top, top + height) for top in range(0, design.size, height)]
     offset = design.offset * root
-    blocks = [(block, block.scale * root) for block in design.blocks]
+    # Writing the first matrix saves adding it to zeros, which takes twice as long.
+    main, *others = sorted(design.blocks, key=lambda block: block.matrix is None)
+    own = slice(0) if main.matrix is None else _as_slice(main.entries)
+    rest = np.delete(np.arange(m), own)
 
     def slab(span: slice) -> Array:
-        M = np.zeros((len(offset[span]), m + 1))
-        M[:, m] = offset[span]
-        for block, scale in blocks:
+        M = np.empty((len(offset[span]), m + 1))
+        M[:, m], M[:, rest] = offset[span], 0.0
+        for block in (main, *others):
+            scale = np.broadcast_to(block.scale, len(root))[span] * root[span]
             if block.matrix is None:
-                M[np.arange(len(M)), block.entries[span]] += scale[span]
+                M[np.arange(len(M)), block.entries[span]] += scale
+                continue
+            part = dense(block.matrix[span])
+            part = part if (scale == 1).all() else part * scale[:, None]
+            if block is main:
+                M[:, own] = part
             else:
-                columns = slice(m) if block.index is None else _as_slice(block.index)
-                part = dense(block.matrix[span])
-                M[:, columns] += (
-                    part if (scale[span] == 1).all() else part * scale[span, None]
-                )
+                M[:, block.entries] += part
         return M
 
     gram = np.zeros((m + 1, m + 1), order="F")  # its upper triangle
@@ -86,7 +91,7 @@ def _triangle(design: Linear, root: Array, m: int) -> Array:
     norms = np.sqrt(np.diag(gram))
     if norms.all():
         # Cholesky is several times faster, and as good unless M is ill-conditioned.
-        R, failed = la.lapack.dpotrf(gram / np.outer(norms, norms))
+        R, failed = la.lapack.dpotrf(gram / norms / norms[:, None], overwrite_a=True)
         if not failed and la.lapack.dtrcon(R)[0] > _CONDITIONED:
             return R * norms
     R = np.zeros((m + 1, m + 1))
