@@ -16,5 +16,5 @@ def data():
     """The folder of public data sets, whose licences keep it out of the repository."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the reference data are not in ../shared/data")
+        pytest.skip("the public data sets are not present")
     return folder

@@ -29,8 +29,11 @@ def term_moves(program: Program, x: Array, rng: np.random.Generator) -> Iterator
     if len(blocks) != 1 or loss is None or not loss.fits:
         return
     atom = blocks[0].source
-    rows = sum(fit.design.size for _, fit in loss.fits)
-    if not isinstance(atom, Norm) or rows * program.size > _MOST_ENTRIES:
+    if not isinstance(atom, Norm):
+        return
+    rows = sum(fit.design.size for _, fit in loss.fits) + loss.ridge.any() * len(x)
+    least_free = program.size - atom.argument.size + atom.width
+    if max(rows, _MOST_FREE) * program.size > _MOST_ENTRIES or least_free > _MOST_FREE:
         return
     if (T := _coordinates(atom, program.size)) is None:
         return
@@ -66,7 +69,7 @@ def _exchanged(model: "_Refits", terms: Terms) -> Terms:
     least = model.score(terms)
     untried: list[Terms] = [frozenset(), *(frozenset([k]) for k in terms)]
     for _ in range(_TRIALS // 2):
-        if not untried:
+        if not untried or len(model.free(terms)) > _MOST_FREE:
             break
         kept = terms - untried.pop(0)
         for trial in (kept | model.best_addition(kept), kept):
@@ -116,6 +119,8 @@ class _Refits:
     def _refit(self, terms: Terms) -> tuple[Array, Array, Array]:
         """The free coordinates, their rows of the Hessian, and the inverse on them."""
         free = self.free(terms)
+        if len(self._rows) > 4 * _MOST_FREE:
+            self._rows.clear()
         if fresh := [k for k in free.tolist() if k not in self._rows]:
             self._rows.update(zip(fresh, self.left[fresh] @ self.right.T, strict=True))
         rows = np.reshape([self._rows[k] for k in free.tolist()], (-1, len(self.c)))
