@@ -31,7 +31,8 @@ def term_moves(program: Program, x: Array, rng: np.random.Generator) -> Iterator
     atom = blocks[0].source
     if not isinstance(atom, Norm):
         return
-    rows = sum(fit.design.size for _, fit in loss.fits) + loss.ridge.any() * len(x)
+    rows = sum(fit.design.size for _, fit in loss.fits)
+    rows += program.size if loss.ridge.any() else 0
     least_free = program.size - atom.argument.size + atom.width
     if max(rows, _MOST_FREE) * program.size > _MOST_ENTRIES or least_free > _MOST_FREE:
         return
