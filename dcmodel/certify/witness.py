@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dcmodel.arrays import Array, dense, nonzeros, row_maxima
+from dcmodel.arrays import Array, dense, nonzeros, selector
 from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation, atoms_in
@@ -11,7 +11,7 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.solver import Solver
 
 _STEPS = 0.25 ** np.arange(24)  # from 1 down to rounding error
-_NULL, _FLAT = 1e-12, 1e-3  # between these, a singular value is small but real
+_NULL = 1e-12  # a shorter axis is rounding error: its columns are exactly dependent
 _MOST_WORK = 1e10  # multiplications, in a factorisation
 _CLEAR_GAIN = 1e-6  # a share of the objective too large to come from a row's tolerance
 
@@ -45,10 +45,12 @@ def by_valley(rates: Rates, share: float) -> Array | None:
     is_smooth = (x != 0) | (program.gamma * q.xi == 0)
     free = nonzeros(is_smooth & (region.lower < x) & (x < region.upper))
     fits = [(factor, fit) for factor, fit in smooth.fits if not fit.is_form]
-    if not 0 < len(free) ** 2 * sum(fit.design.size for _, fit in fits) <= _MOST_WORK:
+    ridged = nonzeros(smooth.ridge[free])
+    rows = len(ridged) + sum(fit.design.size for _, fit in fits)
+    if not 0 < len(free) * rows * min(len(free), rows) <= _MOST_WORK:
         return None
     # A square root of the Hessian, which keeps twice as many digits as it would.
-    roots = [np.diag(np.sqrt(smooth.ridge[free]))]
+    roots = [dense(selector(ridged, len(free), smooth.ridge[free[ridged]] ** 0.5)).T]
     for factor, fit in fits:
         curvature = factor * fit.weight * fit.atom.curvature(fit.predictor(x)[:, None])
         roots.append(dense(fit.design.columns(free)) * np.sqrt(curvature))
@@ -60,11 +62,12 @@ def by_valley(rates: Rates, share: float) -> Array | None:
 
 
 def valley_step(root: Array, slope: Array) -> Array:
-    """Newton's step for the Hessian root @ root.T, along its nearly flat axes alone."""
-    size = row_maxima(root)
+    """Newton's step for the Hessian root @ root.T, which may be singular."""
+    size = np.linalg.norm(root, axis=1)
+    size[size == 0] = 1.0
     axes, lengths, _ = np.linalg.svd(root / size[:, None], full_matrices=False)
-    flat = (_NULL * lengths[0] < lengths) & (lengths < _FLAT * lengths[0])
-    return -axes[:, flat] @ (slope / size @ axes[:, flat] / lengths[flat] ** 2) / size
+    axes, lengths = axes[:, lengths > _NULL], lengths[lengths > _NULL]
+    return -axes @ (slope / size @ axes / lengths**2) / size
 
 
 def _along(program: Program, x: Array, step: Array, share: float) -> Array | None:

@@ -1,5 +1,7 @@
 """Inputs on which a tolerance, a unit or a cache could hide the truth."""
 
+import tracemalloc
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -196,3 +198,16 @@ def test_nearly_equal_columns_do_not_hide_a_long_descent(gap):
     assert model.solve().objective == pytest.approx(np.linalg.lstsq(X, y)[1][0], 1e-3)
     shallow = np.r_[0, np.linalg.lstsq(X[:, 1:], y)[0]]
     assert verdict(model, shallow) == "improvable"
+
+
+def test_a_wide_ridge_fit_is_certified_without_a_square_matrix():
+    A, u = np.random.default_rng(0).normal(size=(20, 8000)), cp.Variable(8000)
+    model = dc.Model(cp.sum_squares(A @ u - y[:20]) + cp.sum_squares(u))
+    exact = A.T @ np.linalg.solve(A @ A.T + np.eye(20), y[:20])
+    tracemalloc.start()
+    # Just far enough from exact for the certifier to look for a valley.
+    found = verdict(model, exact * (1 + 1e-11))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found == "stationary"
+    assert peak < 8000**2
