@@ -38,12 +38,13 @@ def varying(
 
 def assign(parameter: cp.Parameter, value: Any) -> None:
     """Set the value. cvxpy's check is slow, so it runs only where it could fail."""
-    if np.ndim(value) and np.shape(value) != parameter.shape:
+    try:
+        value = np.full(parameter.shape, value)
+    except ValueError:
         raise ModelError(
             f"{parameter} has shape {parameter.shape}, but a value for it has shape "
             f"{np.shape(value)}."
-        )
-    value = np.full(parameter.shape, value)
+        ) from None
     attributes = {name for name, is_set in parameter.attributes.items() if is_set}
     if attributes - {"nonneg", "pos"} or value.min() <= 0:
         try:

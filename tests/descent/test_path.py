@@ -168,3 +168,12 @@ def test_an_exact_fit_takes_few_of_many_columns():
     fit = dc.Model(dc.squared_loss(A @ w, b), dc.scad(w, lam)).path(lam, [0.3, 0])[w][1]
     assert A @ fit == pytest.approx(b - b.mean())  # the columns are centred
     assert np.count_nonzero(fit) < 500
+
+
+def test_values_may_be_a_column_but_not_a_table():
+    w, lam = cp.Variable(8), cp.Parameter()
+    model = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam))
+    column, row = model.path(lam, [[0.4], [0.2]]), model.path(lam, [0.4, 0.2])
+    assert np.array_equal(column[w], row[w])
+    with pytest.raises(dc.ModelError, match="shape"):
+        model.path(lam, [[0.4, 0.2]])
