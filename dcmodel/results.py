@@ -279,7 +279,7 @@ class Path(Summary):
         points = np.zeros((len(self), layout.size))
         for x, result in zip(points, self.results, strict=True):
             x[result.support] = result.entries
-        return points[:, layout.slice_of(variable)].reshape(len(self), *variable.shape)
+        return layout.part(points, variable)
 
     def __len__(self) -> int:
         return len(self.results)

@@ -9,6 +9,7 @@ from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.structure.program import Program
+from dcmodel.subproblems.cone import SOLVED
 from dcmodel.subproblems.conic import Conic
 
 MAX_SUBPROBLEMS = 200
@@ -41,7 +42,7 @@ def _solves(conic: Conic, tolerance: float, program: Program, piece: Piece) -> E
         answer = conic.solve(convex, piece)
     except UnboundedError:
         answer = None
-    if answer is None or answer.status not in ("solved", "inaccurate"):
+    if answer is None or answer.status not in SOLVED:
         return Evidence(False, "subproblems", np.inf, 0, piece)
     merit = convex.merit(x)
     gain = merit - convex.merit(answer.x)

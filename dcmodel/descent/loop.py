@@ -188,8 +188,7 @@ class Descent:
         """Would the piece pose the subproblem that has just been solved?"""
         program, backend = self.program, self.solver.last
         # The proximal term leaves a solver's answer a little short; a polish does not.
-        is_polished = program.has_derivatives and not program.region.cones
-        if not (backend.is_exact or is_polished):
+        if not (backend.is_exact or program.can_polish):
             return False
         if self.plain or backend.name == "cvxpy":
             return np.array_equal(used.slope, piece.slope)

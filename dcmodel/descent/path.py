@@ -40,7 +40,7 @@ def _is_routine(driver: Driver) -> bool:
     """Would the loop only take Newton steps on one sum of squares, and certify them?"""
     program = driver.program
     return (
-        driver.settings.is_plain
+        driver.settings.allows_stretches
         and program.beta is None
         and program.region.is_box
         and program.penalty.is_separable

@@ -44,7 +44,7 @@ class Settings:
             raise ModelError(f"method must be 'pieces' or 'dca', not {self.method!r}.")
 
     @property
-    def is_plain(self) -> bool:
+    def allows_stretches(self) -> bool:
         """Is it the default method, with nobody watching its iterations?"""
         watched = self.verbose or self.callback is not None
         default = self.method == "pieces" and self.solver in (None, "newton")

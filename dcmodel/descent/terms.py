@@ -135,12 +135,8 @@ class _Refits:
 
     def score(self, terms: Terms) -> float:
         """The objective at the refit, W aside; infinite if it exceeds the budget."""
-        program, x = self.program, self.point(terms)
-        if program.beta is not None:
-            spare, size = program.spare(x)
-            if spare < -1e-9 * size:
-                return np.inf
-        return program.merit(x)
+        x = self.point(terms)
+        return self.program.merit(x) if self.program.affords(x) else np.inf
 
     def best_addition(self, terms: Terms) -> Terms:
         """The one further term with which the model of the loss falls the most."""

@@ -104,6 +104,11 @@ class Program:
         return not any(isinstance(atom, Opaque) for atom in atoms_in(*functions))
 
     @property
+    def can_polish(self) -> bool:
+        """Can Newton's method finish a solver's answer? It leaves other cones out."""
+        return self.has_derivatives and not self.region.cones
+
+    @property
     def data_size(self) -> int:
         """How many numbers the loss reads: a measure of the cost of one pass."""
         return self.remembered("data size", self._count_data)
@@ -154,8 +159,10 @@ class Program:
 
     def is_feasible(self, x: Array, tolerance: float = FEASIBLE) -> bool:
         point = Evaluation(x) if self.region.is_box else self.at(x)
-        if not self.region.contains(point, tolerance):
-            return False
+        return self.region.contains(point, tolerance) and self.affords(x, tolerance)
+
+    def affords(self, x: Array, tolerance: float = FEASIBLE) -> bool:
+        """Is x within the budget, if there is one?"""
         if self.beta is None:
             return True
         spare, size = self.spare(x)

@@ -110,17 +110,17 @@ class Compiled(ScaledProblem):
             weight = program.gamma / self.size * groups.weight * self.units
             cone.groups = Groups(wide(groups.label, -1).astype(int), wide(weight))
             resting = np.where(groups.label < 0, resting, groups.norms(z) == 0)
-        hasty = program.has_derivatives and not region.cones and proximal > 0
+        hasty = program.can_polish and proximal > 0
         solution = cone.solve(wide(~resting, 1.0) > 0, program.time_left, hasty)
         if solution.status in SOLVED:
             self._prices = solution.reduced.linear[self.own] - terms.cost.linear
         return self._answer(program, solution)
 
     def solve_on(
-        self, program: Program, piece: Piece, H: Matrix, linear: Array, working: Array
+        self, program: Program, terms: Terms, H: Matrix, linear: Array, working: Array
     ) -> Answer:
         """The same on the columns marked alone, with ½zᵀHz + linear @ z added."""
-        cone = self._cone(program, self.terms(program, piece), H, linear)
+        cone = self._cone(program, terms, H, linear)
         columns = self._wide(working, 1.0) > 0
         return self._answer(program, cone.solve_on(columns, program.time_left()))
 

@@ -37,8 +37,7 @@ class Sequential(Backend):
         fits = program.smooth_loss.fits if program.smooth_loss else []
         matrices = (block.matrix for _, fit in fits for block in fit.design.blocks)
         entries = sum(matrix.size for matrix in matrices if matrix is not None)
-        can_polish = program.has_derivatives and not program.region.cones
-        return entries >= _MUCH and can_polish and program.resolution.min() == 1
+        return entries >= _MUCH and program.can_polish and program.resolution.min() == 1
 
     def step(self, program: Program, piece: Piece) -> Array:
         assert program.smooth_loss is not None
@@ -77,9 +76,10 @@ class _Model:
 
     def __init__(self, compiled: Compiled, program: Program, piece: Piece) -> None:
         assert program.smooth_loss is not None
-        self.compiled, self.program, self.piece = compiled, program, piece
+        self.compiled, self.program = compiled, program
         self.loss, self.units = program.smooth_loss, compiled.units
         self.groups = program.penalty.groups
+        self.terms = compiled.terms(program, piece)
 
     def entering(self, x: Array, working: Array) -> Array:
         """The columns outside the working set that a gradient step moves the most."""
@@ -118,7 +118,7 @@ class _Model:
 
     def _value(self, x: Array) -> float:
         program, z = self.program, x / self.units
-        linear, l1 = self.compiled.terms(program, self.piece).cost
+        linear, l1 = self.terms.cost
         rest = program.gamma * Evaluation(x).value(program.penalty.g_rest)[0]
         entrywise = self.compiled.size * (linear @ z + l1 @ abs(z))
         return self.loss.value(x) + rest + entrywise
@@ -126,7 +126,7 @@ class _Model:
     def _minimiser(self, x: Array, H: Matrix, working: Array) -> Array:
         slope = self.loss.gradient(x) * self.units / self.compiled.size
         linear = slope - H @ (x / self.units)
-        answer = self.compiled.solve_on(self.program, self.piece, H, linear, working)
+        answer = self.compiled.solve_on(self.program, self.terms, H, linear, working)
         if answer.status not in SOLVED:
             raise Unsuited
         return answer.x
