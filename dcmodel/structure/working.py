@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from typing import Any
+from weakref import proxy
 
 import numpy as np
 import scipy.sparse as sp
@@ -52,7 +53,8 @@ class WorkingSet:
     def fit(self, atom: Any, weight: Array) -> "Fit":
         known = self._fits.get(atom)
         if known is None or not np.array_equal(known.weight, weight):
-            self._fits[atom] = Fit(atom, weight, self)
+            # A cycle would keep the data alive until the garbage collector next ran.
+            self._fits[atom] = Fit(atom, weight, proxy(self))
         return self._fits[atom]
 
 
