@@ -19,7 +19,7 @@ from dcmodel.numerics import numerics
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.results import Certificate, Iteration, Path, Result, Status
 from dcmodel.structure.declaration import Declaration
-from dcmodel.structure.varying import assign, varying
+from dcmodel.structure.varying import Varying
 from dcmodel.subproblems.literal import subproblem
 from dcmodel.subproblems.solver import Solver
 from dcmodel.theory.advice import gamma_advice
@@ -190,8 +190,8 @@ class BaseModel:
         results: list[Result] = []
         x = None if start is None else self._declaration.layout.flatten(start)
         interrupted = False
-        with varying(self._declaration, parameter, len(values)) as program_at:
-            found = follow(self._declaration, program_at, values, x, settings)
+        with Varying(self._declaration, parameter, len(values)) as varying:
+            found = follow(varying, values, x, settings)
             progress = tqdm(values, delay=1, disable=None, leave=False)
             try:
                 for value, result in zip(progress, found, strict=False):
@@ -199,7 +199,7 @@ class BaseModel:
                     if result.status in (Status.INTERRUPTED, Status.TIME_LIMIT):
                         break
                     if until is not None:
-                        assign(parameter, value)  # which the path may have run ahead of
+                        varying.assign(value)  # which the path may have run ahead of
                         if until(result):
                             break
             except KeyboardInterrupt:
@@ -213,7 +213,7 @@ class BaseModel:
             )
         elif interrupted:
             warnings.warn("The path was interrupted.", ConvergenceWarning, stacklevel=3)
-        assign(parameter, values[len(results) - 1])
+        varying.assign(values[len(results) - 1])
         self._publish(results[-1])
         return Path(parameter.name(), values[: len(results)], tuple(results))
 
@@ -228,8 +228,8 @@ class BaseModel:
         parameter : cvxpy.Parameter
             A scalar that the penalty grows with, such as lam or gamma.
         """
-        with varying(self._declaration, parameter) as program_at:
-            return zero_threshold(program_at)
+        with Varying(self._declaration, parameter) as varying:
+            return zero_threshold(varying.program_at)
 
     @numerics()
     def certify(self, point: Any, *, tol: float = TOLERANCE) -> Certificate:

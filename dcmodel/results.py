@@ -279,7 +279,7 @@ class Path(Summary):
         points = np.zeros((len(self), layout.size))
         for x, result in zip(points, self.results, strict=True):
             x[result.support] = result.entries
-        return layout.part(points, variable)
+        return np.ascontiguousarray(layout.part(points, variable))
 
     def __len__(self) -> int:
         return len(self.results)

@@ -7,137 +7,172 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dger
 
-from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros
+from dcmodel.arrays import Array, largest_entries, nonzeros
 from dcmodel.certify.rates import MARGINAL
 from dcmodel.pieces.tangent import NEAR
 from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
-from dcmodel.subproblems.newton import most_urgent
 
 _FEW = 30  # looking at one column in this many costs less than a pass over them all
-_CLOSE = 0.35  # a column within this share of its threshold is kept at hand
-_LINE = 40  # and up to this many such columns are named for the next stretch
+_LESSONS = 2  # passes for single points, before one pass is made for all of them
+_CLOSE = 0.35  # a column within this share of its threshold may enter soon
+LINE = 40  # so many of those are named, or as many as the support has
+_SUMMED = 1e-10  # a product through the Gram matrix is good to this share of its terms
 
 
 class Stretch:
-    """Programs that share a loss and a box, and whose penalties are separable.
+    """The loss and the box of one program, under a sequence of separable penalties.
 
-    `points` holds a start, then a point for each program, all on the working set.
+    `points` holds a start, then a point for each penalty, all on the working set.
     """
 
-    def __init__(self, programs: Sequence[Program], points: Array) -> None:
-        first = programs[0]
-        assert first.smooth is not None
-        self.smooth, self.region = first.smooth, first.region
-        self.working, self.units = first.working, first.units
-        ((factor, self.fit),) = self.smooth.fits
-        self.next_in_line = np.zeros(0, int)  # columns that may enter soon after
-        self._learnt: set[int] = set()  # once each, since the screen may forget
+    def __init__(
+        self, program: Program, penalties: Sequence[Separable], points: Array
+    ) -> None:
+        assert program.smooth_loss is not None
+        self.smooth, self.region = program.smooth_loss, program.region
+        self.working, self.units = program.working, program.units
+        ((self.factor, self.fit),) = self.smooth.fits
+        self.penalties, self.next_in_line = penalties, np.zeros(0, int)
+        self._nearness = np.zeros(program.size)  # of each column to entering
         self.used = nonzeros(points.any(axis=0))
         self.support, x = self.working.columns[self.used], points[:, self.used]
         self.sparse = [(self.support[row != 0], row[row != 0]) for row in x]
-        predictors = x @ self.fit.rows[self.used] + self.fit.design.offset
-        self.x, self.slopes = x[1:], factor * self.fit.slope(predictors[1:])
 
-        separables = [program.penalty.separable for program in programs]
-        gamma = np.array([[program.gamma] for program in programs])
-        q = Separable.stacked([own.take(self.support) for own in separables])
-        self.xi = np.array([own.xi for own in separables])
-        self.xi *= gamma
-        self.rates = gamma * q.slope(np.abs(self.x))
-        self.is_tied: Any = np.zeros(len(programs), bool)
-        if q.is_kinked:
-            self.is_tied = q.jumps(np.abs(self.x), NEAR).any(axis=1)
-
+        self.rows, weight = self.fit.rows[self.used], self.fit.weight
+        residuals = x @ self.rows
+        residuals += self.fit.design.offset
+        weighted = residuals if (weight == 1).all() else residuals * weight
+        # The gradient of the squares is 2 * factor * weighted @ the design.
+        self.x, self.weighted = x[1:], weighted[1:]
         direct = self.smooth.ridge[self.support] * x / 2
         direct += self.smooth.linear[self.support]
-        losses = factor * predictors**2 @ self.fit.weight + (direct * x).sum(axis=1)
+        losses = self.factor * np.vecdot(residuals, weighted) + np.vecdot(direct, x)
+        self.q = Separable.stacked([own.take(self.support) for own in penalties])
         self.merits_before, self.merits = (
-            losses[at] + (gamma * q.value(np.abs(x[at]))).sum(axis=1)
+            losses[at] + self.q.value(np.abs(x[at])).sum(axis=1)
             for at in (slice(-1), slice(1, None))
         )
 
     def residuals(self, tolerance: float) -> Array:
-        """Those of the points that pass, up to the first that does not.
-
-        The working set grows by the columns that are in doubt or about to enter.
-        """
+        """Those of the points that pass, up to the first that does not."""
+        columns, x, limit = self.support, self.x, min(tolerance, MARGINAL)
         descends = self.merits <= self.merits_before + 1e-13 * np.abs(self.merits)
-        columns, x = self.support, self.x
         inside = (self.region.lower[columns] <= x) & (x <= self.region.upper[columns])
-        eligible = descends & inside.all(axis=1) & ~self.is_tied
-        residuals = np.where(eligible, self._on_support(), np.inf)
-        checked, bounded = 0, self.working.is_whole
-        while True:
-            if checked < len(self.working.columns):
-                residuals = np.maximum(residuals, self._at_zero(checked))
-                checked = len(self.working.columns)
-            count = np.append(residuals <= min(tolerance, MARGINAL), False).argmin()
-            if bounded or not count:
-                return residuals[:count]
-            bounded = self._bound_others(int(count))
+        eligible = descends & inside.all(axis=1)
+        if self.q.is_kinked:
+            eligible &= ~self.q.jumps(np.abs(x), NEAR).any(axis=1)
+        residuals = self._test(columns, self.rows, x, self.q.slope(np.abs(x)))
+        if not (count := _leading(eligible & (residuals <= limit))):
+            return residuals[:0]
 
-    def _on_support(self) -> Array:
-        columns, x, rows = self.support, self.x, self.fit.rows[self.used]
-        gradient = self.slopes @ rows.T + self.smooth.linear[columns]
-        gradient += self.smooth.ridge[columns] * x
-        up, down = (np.where(sign * x < 0, -self.rates, self.rates) for sign in (1, -1))
-        return self._relative(self._least(gradient, up, down, x, columns), rows)
+        xi = np.array([own.xi for own in self.penalties[:count]])
+        ties, count = self._ties(xi)
+        if len(ties):
+            rows = self.fit.design.columns(ties)
+            own = self._test(ties, rows, np.zeros((count, len(ties))), xi[:count, ties])
+            residuals = np.maximum(residuals[:count], own)
+        return residuals[: _leading(residuals[:count] <= limit)]
 
-    def _at_zero(self, first: int) -> Array:
-        """The residuals of the working columns from `first` on, less the support."""
-        columns, rows = self.working.columns[first:], self.fit.rows[first:]
-        gradient = self.slopes @ rows.T + self.smooth.linear[columns]
-        xi = self.xi[:, columns]
-        rates = self._least(gradient, xi, xi, 0.0, columns)
-        rates[:, self.used[self.used >= first] - first] = 0.0
-        return self._relative(rates, rows)
-
-    def _least(self, gradient: Array, up: Array, down: Array, x: Any, at: Any) -> Array:
-        """The objective's rate along the better of each entry's feasible moves."""
-        return np.minimum(
-            np.where(x < self.region.upper[at], up + gradient, np.inf),
-            np.where(x > self.region.lower[at], down - gradient, np.inf),
-        )
-
-    def _relative(self, rates: Array, rows: Matrix) -> Array:
+    def _test(self, columns: Array, rows: Any, x: Array, rates: Array) -> Array:
         """Each point's steepest descent, over a lower bound on the gradient's terms."""
-        falling = nonzeros(~(rates >= 0).all(axis=0))
-        rates, scale = rates[:, falling], np.abs(self.slopes) @ abs(rows[falling]).T
-        return np.where(rates >= 0, 0.0, -rates / scale).max(axis=1, initial=0.0)
+        weighted = self.weighted[: len(x)]
+        gradient = 2 * self.factor * (rows @ weighted.T).T
+        gradient += self.smooth.ridge[columns] * x + self.smooth.linear[columns]
+        up = np.where(x < 0, -rates, rates) + gradient
+        down = np.where(x > 0, -rates, rates) - gradient
+        least = np.minimum(
+            np.where(x < self.region.upper[columns], up, np.inf),
+            np.where(x > self.region.lower[columns], down, np.inf),
+        )
+        scale = 2 * self.factor * (abs(rows) @ np.abs(weighted).T).T
+        return np.where(least >= 0, 0.0, -least / scale).max(axis=1, initial=0.0)
 
-    def _bound_others(self, count: int) -> bool:
-        """Is every column that might move at the first `count` points now held?
-
-        If not, this has made a pass over the data or fetched columns: ask again.
+    def _ties(self, xi: Array) -> tuple[Array, int]:
+        """Off the support: the columns at their thresholds, and for how many of the
+        points no column is clearly past its own. All the others are clear of them.
         """
-        xi, slopes, screen = self.xi[:count], self.slopes[:count], self.fit.screen
-        gradient, radii = screen.estimate(slopes)
+        columns, gradient = self._gradients(xi)
+        own = xi[:, columns]
+        excess = self._pull(gradient + self.smooth.linear[columns], columns) - own
+        error = self._rounding(len(xi))[:, None] * self.fit.column_norms[columns]
+        count = _leading((excess <= error).all(axis=1))
+        ties = ~(excess[:count] <= -error[:count]).all(axis=0)
+
+        urge = self._nearness
+        urge[columns] = np.maximum(excess[-1] + _CLOSE * own[-1], 0.0)
+        urge[columns] += excess[count:].max(axis=0, initial=0.0)
+        urge[self.working.columns] = 0.0
+        self.next_in_line = largest_entries(
+            urge * self.units, max(LINE, len(self.used))
+        )
+        return columns[ties], count
+
+    def _gradients(self, xi: Array) -> tuple[Array, Array]:
+        """The columns off the support that may matter, and their squares' gradients."""
+        held, weighted = self.working.columns, self.weighted[: len(xi)]
+        assert self.fit.gram is not None
+        gram, at_zero = self.fit.gram
+        idle = np.delete(np.arange(len(held)), self.used)
+        gradient = self.factor * (self.x[: len(xi)] @ gram[self.used] + at_zero)
+        if self.working.is_whole:
+            return held[idle], gradient[:, idle]
+        if (doubtful := self._doubtful(xi)) is None:
+            doubtful = nonzeros(self.working.place < 0)
+            products = self.fit.design.pull(weighted)[:, doubtful]
+        else:
+            products = (self.fit.design.columns(doubtful) @ weighted.T).T
+        columns = np.concatenate([held[idle], doubtful])
+        return columns, np.hstack([gradient[:, idle], 2 * self.factor * products])
+
+    def _doubtful(self, xi: Array) -> Array | None:
+        """A few columns, such that no other outside the working set can move.
+
+        None if the screen cannot do it.
+        """
+        few, weighted = len(self.units) // _FEW, self.weighted[: len(xi)]
+        lessons, last = 0, slice(-1, None)
+        excess = self._excess(weighted[last], xi[last])
+        if np.count_nonzero(excess > 0) > few:
+            self.fit.screen.learn(weighted[-1])
+            lessons = 1
+        while True:
+            excess = self._excess(weighted, xi)
+            doubtful = nonzeros(~(excess.max(axis=0) <= 0))
+            if len(doubtful) <= few:
+                self._nearness = excess[-1] + _CLOSE * xi[-1]
+                return doubtful
+            if lessons == _LESSONS:
+                return None
+            self.fit.screen.learn(weighted[(excess > 0).sum(axis=1).argmax()])
+            lessons += 1
+
+    def _excess(self, weighted: Array, xi: Array) -> Array:
+        """At most how far each column outside the working set is past its threshold."""
+        gradient, radii = self.fit.screen.estimate(weighted, 2 * self.factor)
         if self.smooth.has_direct_terms:
             gradient += self.smooth.linear
-        if self.region.is_unbounded:  # in place, since these arrays are large
-            spare = np.subtract(xi, np.abs(gradient, out=gradient), out=gradient)
-        else:
-            spare = self._least(gradient, xi, xi, 0.0, slice(None))
-        spare[:, self.working.columns] = np.inf
-        doubt = ~(spare >= radii[:, None] * self.fit.column_norms)
-        doubtful = nonzeros(doubt.any(axis=0))
-        if len(doubtful) <= len(self.units) // _FEW:
-            gradient = slopes @ self.fit.design.columns(doubtful).T
-            gradient += self.smooth.linear[doubtful]
-            xi = xi[:, doubtful]
-            rests = self._least(gradient, xi, xi, 0.0, doubtful) >= _CLOSE * xi
-            self.working.hold(doubtful[~rests.all(axis=0)])
-            margin = _CLOSE * self.xi[count - 1] - spare[-1]
-            self.next_in_line = largest_entries(margin, _LINE)
-            return True
-        last = nonzeros(doubt.any(axis=1))[-1]
-        is_exact = radii[last] <= 1e-12 * np.linalg.norm(slopes[last])
-        if not (is_exact or last in self._learnt):
-            self._learnt.add(last)
-            screen.learn(slopes[last])
-        else:
-            room = np.where(doubt[last], np.fmin(spare[last], 0.0), spare[last])
-            self.working.hold(most_urgent(room * self.units, len(self.used)))
-        return False
+        excess = self._pull(gradient, slice(None))  # in place: these arrays are large
+        excess -= xi
+        excess = dger(1.0, self.fit.column_norms, radii, a=excess.T, overwrite_a=True).T
+        excess[:, self.working.columns] = -np.inf
+        return excess
+
+    def _pull(self, gradient: Array, columns: Any) -> Array:
+        """How fast the loss can fall as each entry leaves zero."""
+        if not self.region.is_unbounded:
+            lower, upper = self.region.lower[columns], self.region.upper[columns]
+            return np.maximum(gradient * (lower < 0), -gradient * (upper > 0))
+        return np.abs(gradient, out=gradient)
+
+    def _rounding(self, count: int) -> Array:
+        """For each point, a bound on a gradient's error over its column's norm."""
+        terms = np.abs(self.x[:count]) @ self.fit.column_norms[self.support]
+        return _SUMMED * self.factor * (terms + np.linalg.norm(self.fit.design.offset))
+
+
+def _leading(passed: Array) -> int:
+    """How many are true, before the first that is not."""
+    return len(passed) if passed.all() else int(passed.argmin())

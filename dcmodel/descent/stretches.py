@@ -4,61 +4,71 @@ Most values need one Newton step, which costs far less than a turn of the loop d
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros
-from dcmodel.certify.stretch import Stretch
+from dcmodel.arrays import Array, largest_entries, nonzeros
+from dcmodel.certify.stretch import LINE, Stretch
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
 from dcmodel.structure.program import OutOfTime, Program
+from dcmodel.structure.varying import Stage, Varying
 from dcmodel.subproblems.orthants import Orthants
 from dcmodel.subproblems.quadratic import Unsuited
 from dcmodel.subproblems.tracker import Tracker
 
-_LONGEST = 20  # values in a stretch
+_FIRST, _LONGEST = 10, 20  # values in a stretch
 _MOST_ENTRIES = 2_000_000  # in its gradients, or in its residuals
 
 
 def in_stretches(
-    first: Program, x: Array, ahead: Iterator[Program], tolerance: float
+    varying: Varying, first: Program, x: Array, values: Array, tolerance: float
 ) -> Iterator[Result]:
-    """From x, which solves `first`: results for those ahead, until one is hard."""
-    assert first.smooth is not None
-    working, ((_, fit),) = first.working, first.smooth.fits
+    """From x, which solves `first`: results for further values, until one is hard."""
+    assert first.smooth_loss is not None
+    working, ((_, fit),) = first.working, first.smooth_loss.fits
     longest = np.clip(_MOST_ENTRIES // max(first.size, fit.design.size), 1, _LONGEST)
-    programs: list[Program] = []
-    length = 1  # short at first, in case they come to nothing
-    while programs := [*programs, *islice(ahead, length - len(programs))]:
-        working.refocus(nonzeros(x))
+    ahead, length = varying.stages(first, values), min(_FIRST, longest)
+    stages: list[Stage] = []
+    working.refocus(nonzeros(x))
+    line = largest_entries(np.abs(fit.gradient(x, False)[0]) * first.units, LINE)
+    while stages := [*stages, *islice(ahead, max(length - len(stages), 0))]:
+        working.hold(line)
         held = working.columns
         if not len(held) or fit.gram is None:
             return
-        points = np.array([x[held], *_proposals(first, programs, x[held])])
+        points = [x[held], *_proposals(varying, first, stages[:length], x[held])]
         if len(points) == 1:
             return
-        stretch = Stretch(programs[: len(points) - 1], points)
-        residuals = stretch.residuals(tolerance).tolist()
-        if not residuals and len(working.columns) == len(held):
-            return
+        penalties = [stage.penalty for stage in stages[: len(points) - 1]]
+        stretch = Stretch(first, penalties, np.array(points))
+        residuals, line = stretch.residuals(tolerance).tolist(), stretch.next_in_line
         for k, residual in enumerate(residuals):
-            yield _result(programs[k], stretch, k, residual, tolerance)
-        working.hold(stretch.next_in_line)
-        x = _whole(first, held, points[len(residuals)])
-        programs, length = programs[len(residuals) :], min(3 * length, longest)
+            yield _result(first, stages[k].constant, stretch, k, residual, tolerance)
+        if passed := len(residuals):
+            x, stages = _whole(first, held, points[passed]), stages[passed:]
+            working.refocus(nonzeros(x))
+        elif not len(line):
+            return
+        # Proposals past the first that fails are wasted.
+        length = min(2 + 2 * passed, longest)
 
 
-def _proposals(first: Program, programs: list[Program], x: Array) -> Iterator[Array]:
-    """For each program, a solution on the working set from the one before."""
-    tracker, columns = Tracker(first), first.working.columns
-    for program in programs:
-        program.deadline = first.deadline
+def _proposals(
+    varying: Varying, first: Program, stages: list[Stage], x: Array
+) -> Iterator[Array]:
+    """For each stage, a solution on the working set from the one before."""
+    tracker, columns = None, first.working.columns
+    for value, penalty, _ in stages:
         try:
-            program.time_left()
-            if (y := tracker.step(program, x)) is None:
+            first.time_left()
+            tracker = tracker or Tracker(first, penalty, x)
+            if (y := tracker.step(penalty)) is None:
+                program = replace(varying.program_at(value), deadline=first.deadline)
                 y = Orthants(program).minimise(_whole(program, columns, x))
                 assert y is not None  # a box has no rows to miss
-                y = y[columns]
+                tracker, y = None, y[columns]
         except (OutOfTime, Unsuited):
             return
         yield (x := y)
@@ -71,11 +81,14 @@ def _whole(program: Program, columns: Array, entries: Array) -> Array:
 
 
 def _result(
-    program: Program, stretch: Stretch, k: int, residual: float, tolerance: float
+    program: Program,
+    constant: float,
+    stretch: Stretch,
+    k: int,
+    residual: float,
+    tolerance: float,
 ) -> Result:
-    layout, penalty = program.layout, program.penalty
-    constant = program.gamma * (penalty.g_rest.offset[0] - penalty.h_rest.offset[0])
-    constant += program.loss.offset[0]
+    layout = program.layout
     before = float(stretch.merits_before[k] + constant)
     objective = float(stretch.merits[k] + constant)
     place = layout, *stretch.sparse[k + 1], objective

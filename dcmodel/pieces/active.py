@@ -54,7 +54,7 @@ class Piece:
         return float(h - self.slack - self.slope @ self.anchor)
 
     def __getitem__(self, variable: cp.Variable) -> Array:
-        return self.source.program.layout.part(self.slope, variable)
+        return self.source.program.layout.part(self.slope, variable).copy()
 
     def __repr__(self) -> str:
         return f"Piece({self}, slack={self.slack:.3g})"

@@ -84,13 +84,17 @@ class Declaration:
         self._moves_region = _ids(
             [*checks.nodes_of(self._rows), *self.layout.variables]
         )
-        # Parameters that do more in the penalty than to be a formula's own settings.
-        uses = [self.penalty]
+        # Parameters that do more than to be a formula's own settings.
+        uses = [self.penalty, *loss, *checks.nodes_of([self.level])]
         for node in penalty:
             if not isinstance(node, cp.Parameter):
                 is_fold = isinstance(node, Folded) and not node.is_constant()
                 uses += [node, *(node.args[:1] if is_fold else node.args)]
-        self._moves_graphs = _ids(uses)
+        self._moves_graphs = _ids(uses) | self._moves_region
+
+    def only_tunes(self, parameter: cp.Parameter) -> bool:
+        """Does it do nothing but set numbers in the penalty's formulas?"""
+        return id(parameter) not in self._moves_graphs
 
     def _start_compiler(self) -> None:
         self._source = Input(self.layout.size)
@@ -122,18 +126,15 @@ class Declaration:
 
         `reused` says that its loss will serve many solves.
         """
-        changed, compile = self._read_parameters(), self._compile
-        level = self._read_level()
+        self._read_parameters()
+        level, compile = self._read_level(), self._compile
         source = compile(self.loss), _WIDEST_IF_REUSED if reused else _WIDEST
         if self._loss[0] != source:
             self._loss = source, reduce_tall(*source)
         if self._region is None:
             variables = self.layout.variables
             self._region = read_region(self._rows, variables, self._source, compile)
-        penalty = None
-        if previous and changed and changed.isdisjoint(self._moves_graphs):
-            penalty = previous.penalty.retuned(self._read_penalty)
-        penalty = penalty or self._read_penalty()
+        penalty = self._read_penalty()
         gamma, beta = (0.0, level) if self.constrained else (level, None)
         loss, region = self._loss[1], self._region
         program = Program(self.layout, loss, penalty, region, gamma, beta)
@@ -152,9 +153,8 @@ class Declaration:
             )
         return level
 
-    def _read_parameters(self) -> set[int]:
-        """Forget what was compiled from changed Parameters, and return their ids."""
-        changed = set()
+    def _read_parameters(self) -> None:
+        """Forget what was compiled from Parameters that have changed."""
         for parameter in self.parameters:
             if parameter.value is None:
                 raise ModelError(f"The Parameter {parameter} has no value; set .value.")
@@ -165,10 +165,8 @@ class Declaration:
                 checks.check_numbers(value, name, key in self._bounds_only)
                 self._values[key] = np.array(dense(value))
                 self._compile.forget(parameter)
-                changed.add(key)
                 if key in self._moves_region:
                     self._region = None
-        return changed
 
     def _read_penalty(self) -> Penalty:
         if self._penalty and self._penalty.declared is self._compile(self.penalty):

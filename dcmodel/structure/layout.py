@@ -30,14 +30,14 @@ class Layout:
         raise KeyError(f"{variable} is not a variable of this model.")
 
     def part(self, x: Array, variable: cp.Variable) -> Array:
-        """A copy of one variable's share of x, or of each row of x."""
+        """One variable's share of x, or of each row of x. It may be a view."""
         entries = x[..., self.slice_of(variable)]
-        return entries.reshape(x.shape[:-1] + variable.shape).copy()
+        return entries.reshape(x.shape[:-1] + variable.shape)
 
     def unflatten(self, x: Array) -> Any:
         """A point as users give it: an array, or a dict for several variables."""
         if len(self.variables) == 1:
-            return self.part(x, self.variables[0])
+            return self.part(x, self.variables[0]).copy()
         pairs = zip(self.variables, self.slices, strict=True)
         return {v: x[entries].reshape(v.shape).copy() for v, entries in pairs}
 

@@ -1,6 +1,6 @@
 """A compiled penalty: its part that acts on single entries of x, and the rest."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -75,6 +75,12 @@ class Separable:
         folds = [fold.take(entries) for fold in self.folds]
         return Separable(self.xi[entries], self.l1[entries], folds)
 
+    def scaled(self, factor: float) -> "Separable":
+        if factor == 1:
+            return self
+        folds = [fold._replace(weight=factor * fold.weight) for fold in self.folds]
+        return Separable(factor * self.xi, factor * self.l1, folds)
+
     def value(self, t: Array) -> Array:
         total = self.l1 * t
         for p, weight, scale, parameters in self.folds:
@@ -101,6 +107,10 @@ class Separable:
             q, used = self.take(support), x[support]
             gradient[support] = np.sign(used) * (q.xi - q.slope(np.abs(used)))
         return gradient
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return [fold.formula for fold in self.folds]
 
     @property
     def is_kinked(self) -> bool:
@@ -169,6 +179,7 @@ class Penalty:
         self.separable = Separable(xi, l1, folds)
         self._least_xi = 1e-4 * xi  # beside less, that error would no longer be small
         self.g_rest, self.h_rest = Linear(g_rest, g.offset), Linear(h_rest, h.offset)
+        self.constant = g.offset[0] - h.offset[0]
         self.is_separable = not (g_rest or h_rest)
         self.couples_entries = bool(h_rest and not g_rest)  # as K-sparsity does
 
@@ -178,7 +189,7 @@ class Penalty:
             return float(Evaluation(x).value(self.declared)[0])
         support = support_of(x)
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
-        return float(folded + self.g_rest.offset[0] - self.h_rest.offset[0])
+        return float(folded + self.constant)
 
     @cached_property
     def ranks_terms(self) -> bool:
@@ -231,8 +242,8 @@ class Penalty:
         net = net * (net > _CANCELLED * l1)
         return np.where(moved, net, l1), np.where(moved, 0.0, slope)
 
-    def retuned(self, recompile: Callable[[], "Penalty"]) -> "Penalty | None":
-        """This penalty after a change to Parameters that only set its formulas.
+    def retuned(self) -> Separable | None:
+        """The whole penalty, after a change to Parameters that only set its formulas.
 
         A path spends longer compiling than solving, unless it takes this short cut.
         """
@@ -247,24 +258,8 @@ class Penalty:
                 return None
             folds.append(fold._replace(parameters=parameters))
         xi = sum((fold.initial_slope() for fold in folds), q.l1)
-        if (xi < self._least_xi).any():
-            return None
-        return _Retuned(self, Separable(xi, q.l1, folds), recompile)
-
-
-class _Retuned(Penalty):
-    """A separable penalty whose graphs are compiled only if they are asked for."""
-
-    def __init__(
-        self, old: Penalty, separable: Separable, recompile: Callable[[], Penalty]
-    ) -> None:
-        self.separable, self._recompile = separable, recompile
-        self.g_rest, self.h_rest, self._excesses = old.g_rest, old.h_rest, old._excesses
-        self.nonneg, self.is_separable, self.couples_entries = old.nonneg, True, False
-        self._least_xi = old._least_xi
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._recompile(), name)
+        is_lost = np.count_nonzero(xi < self._least_xi)
+        return None if is_lost else Separable(xi, q.l1, folds)
 
 
 def weights(block: Block) -> Array:

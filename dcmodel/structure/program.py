@@ -14,13 +14,15 @@ from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.structure.layout import Layout
-from dcmodel.structure.penalty import Penalty
+from dcmodel.structure.penalty import Fold, Penalty, Separable
 from dcmodel.structure.region import FEASIBLE, Region
 from dcmodel.structure.smooth import Smooth
 from dcmodel.structure.units import natural_units, resolution
 from dcmodel.structure.working import WorkingSet
+from dcmodel.terms.functions import Square
 
 _FLOOR = 1e-3  # in units: added to the magnitudes of x, so that 0 has a size too
+_SQUARE: Any = Square()
 
 
 class OutOfTime(Exception):
@@ -93,6 +95,21 @@ class Program:
             return loss
         extra = Smooth.recognise(rest, self.working)
         return None if extra is None else loss.plus(self.gamma, extra)
+
+    @cached_property
+    def entrywise(self) -> Any:
+        """γP less its constant as a `Separable`, a ridge included; None if it is not."""
+        penalty, q = self.penalty, self.penalty.separable
+        if penalty.h_rest.blocks:
+            return None
+        if penalty.g_rest.blocks:
+            rest = Smooth.recognise(penalty.g_rest, self.working)
+            if rest is None or rest.fits or rest.linear.any():
+                return None
+            q = Separable(
+                q.xi, q.l1, [*q.folds, Fold(_SQUARE, rest.ridge / 2, 1.0, ())]
+            )
+        return q.scaled(self.gamma)
 
     @cached_property
     def has_derivatives(self) -> bool:

@@ -6,6 +6,7 @@ from dcmodel.arrays import Array
 from dcmodel.graph.linear import Linear
 
 _REMEMBERED = 16
+_ROUNDING = 1e-12  # of a difference of squared lengths
 
 
 class Screen:
@@ -14,17 +15,19 @@ class Screen:
     def __init__(self, design: Linear, columns: int) -> None:
         self.design = design
         self._basis = np.zeros((0, design.size))
-        self._pulled = np.zeros((0, columns))
+        self._pulled, self._overlaps = np.zeros((0, columns)), np.zeros((0, 0))
 
-    def estimate(self, s: Array) -> tuple[Array, Array]:
-        """s @ A, and r such that entry i is off by at most r times column i's norm.
+    def estimate(self, s: Array, factor: float = 1.0) -> tuple[Array, Array]:
+        """factor * s @ A, and r such that entry i is off by at most r x column i's norm.
 
         The part of s outside the basis is bounded by Cauchy-Schwarz. Each row of a
         matrix s gets its own estimate.
         """
-        share = s @ self._basis.T
-        remainder = s - share @ self._basis
-        return share @ self._pulled, np.sqrt(np.vecdot(remainder, remainder))
+        share, whole = s @ self._basis.T, np.vecdot(s, s)
+        # This is the squared length of s - share @ basis, orthonormal or not.
+        rest = whole + np.vecdot(share, share @ self._overlaps - 2 * share)
+        radius = np.sqrt(np.maximum(rest, 0.0) + _ROUNDING * whole)
+        return factor * share @ self._pulled, factor * radius
 
     def learn(self, s: Array) -> Array:
         """s @ A, to rounding, by one pass at the most."""
@@ -35,10 +38,13 @@ class Screen:
             return share @ self._pulled
         if len(share) == _REMEMBERED or radius < 1e-6 * length:
             pulled = self.design.pull(s)
-            self._basis, self._pulled = s[None] / length, pulled[None] / length
+            self._keep(s[None] / length, pulled[None] / length)
             return pulled
         pulled = self.design.pull(remainder)
         total = share @ self._pulled + pulled
-        self._basis = np.vstack([self._basis, remainder / radius])
-        self._pulled = np.vstack([self._pulled, pulled / radius])
+        basis = np.vstack([self._basis, remainder / radius])
+        self._keep(basis, np.vstack([self._pulled, pulled / radius]))
         return total
+
+    def _keep(self, basis: Array, pulled: Array) -> None:
+        self._basis, self._pulled, self._overlaps = basis, pulled, basis @ basis.T

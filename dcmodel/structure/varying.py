@@ -1,56 +1,86 @@
-"""The programs of one model at other values of a Parameter."""
+"""One model at other values of a Parameter."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
 
 from dcmodel.errors import ModelError
 from dcmodel.structure.declaration import Declaration
+from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
 
 _MANY = 20  # solves; fewer do not repay a factorisation of a wide matrix
 
 
-@contextmanager
-def varying(
-    declaration: Declaration, parameter: cp.Parameter, solves: int = 1
-) -> Iterator[Callable[[Any], Program]]:
-    """A function from a value to its program. The Parameter's own is then restored."""
-    if not any(parameter is known for known in declaration.parameters):
-        raise ModelError(f"{parameter} is not a Parameter of this model.")
-    in_loss = any(parameter is known for known in declaration.loss.parameters())
-    original, program = parameter.value, None
+class Stage(NamedTuple):
+    """At this value, the objective is the loss's terms + penalty(|x|) + constant."""
 
-    def program_at(value: Any) -> Program:
-        nonlocal program
-        assign(parameter, value)
-        program = declaration.program(program, reused=solves >= _MANY and not in_loss)
-        return program
-
-    try:
-        yield program_at
-    finally:
-        parameter.save_value(original)
+    value: Any
+    penalty: Separable
+    constant: float
 
 
-def assign(parameter: cp.Parameter, value: Any) -> None:
-    """Set the value. cvxpy's check is slow, so it runs only where it could fail."""
-    try:
-        value = np.full(parameter.shape, value)
-    except ValueError:
-        raise ModelError(
-            f"{parameter} has shape {parameter.shape}, but a value for it has shape "
-            f"{np.shape(value)}."
-        ) from None
-    attributes = {name for name, is_set in parameter.attributes.items() if is_set}
-    if attributes - {"nonneg", "pos"} or value.min() <= 0:
+class Varying:
+    """Sets the Parameter at will. As a context, it then restores the first value."""
+
+    def __init__(
+        self, declaration: Declaration, parameter: cp.Parameter, solves: int = 1
+    ) -> None:
+        if not any(parameter is known for known in declaration.parameters):
+            raise ModelError(f"{parameter} is not a Parameter of this model.")
+        self.declaration, self.parameter = declaration, parameter
+        in_loss = any(parameter is known for known in declaration.loss.parameters())
+        self._reused = solves >= _MANY and not in_loss
+        attributes = {name for name, is_set in parameter.attributes.items() if is_set}
+        self._takes_any_positive = attributes <= {"nonneg", "pos"}
+        self._original = parameter.value
+        self._program: Program | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.parameter.save_value(self._original)
+
+    def assign(self, value: Any) -> None:
+        """Set the value. cvxpy's check is slow, so it runs only where it could fail."""
+        parameter = self.parameter
         try:
-            parameter.value = value
-        except ValueError as error:
+            array = np.full(parameter.shape, value)
+        except ValueError:
             raise ModelError(
-                f"{parameter} cannot take the value {value}: {error}"
+                f"{parameter} has shape {parameter.shape}, but a value for it has "
+                f"shape {np.shape(value)}."
             ) from None
-    parameter.save_value(value)
+        if not self._takes_any_positive or np.count_nonzero(array <= 0):
+            try:
+                parameter.value = array
+            except ValueError as error:
+                raise ModelError(
+                    f"{parameter} cannot take the value {array}: {error}"
+                ) from None
+        parameter.save_value(array)
+
+    def program_at(self, value: Any) -> Program:
+        self.assign(value)
+        self._program = self.declaration.program(self._program, self._reused)
+        return self._program
+
+    def stages(self, first: Program, values: Iterable[Any]) -> Iterator[Stage]:
+        """While only γ and the numbers in an entrywise penalty differ from `first`."""
+        program, formulas = first, first.entrywise.formulas
+        only_tunes = self.declaration.only_tunes(self.parameter)
+        for value in values:
+            self.assign(value)
+            if only_tunes and (retuned := program.penalty.retuned()):
+                penalty = retuned.scaled(program.gamma)
+            else:
+                program = self.program_at(value)
+                if program.shared is not first.shared or not program.entrywise:
+                    return
+                if (penalty := program.entrywise).formulas != formulas:
+                    return
+            constant = program.loss.offset[0] + program.gamma * program.penalty.constant
+            yield Stage(value, penalty, float(constant))

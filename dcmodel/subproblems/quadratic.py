@@ -26,12 +26,12 @@ class Rows(NamedTuple):
     binding: Array  # which are expected to hold with equality
 
 
-def _damped(H: Array, bend: Array, share: float, ridge: float) -> Array:
-    damped = H.copy()
-    diagonal = damped.reshape(-1)[:: len(H) + 1]
+def damped(H: Array, bend: Array, share: float, ridge: float) -> Array:
+    matrix = H.copy()
+    diagonal = matrix.reshape(-1)[:: len(H) + 1]
     diagonal *= 1 + ridge
     diagonal += share * bend
-    return damped.T  # symmetric, and now in the order that LAPACK wants
+    return matrix.T  # symmetric, and now in the order that LAPACK wants
 
 
 def free_direction(H: Any, bend: Array, gradient: Array) -> tuple[Array, bool]:
@@ -39,8 +39,8 @@ def free_direction(H: Any, bend: Array, gradient: Array) -> tuple[Array, bool]:
     if not isinstance(H, np.ndarray):
         return _conjugate_gradients(H[0], H[1], bend, gradient)
     for share, ridge in _DAMPING:
-        damped = _damped(H, bend, share, ridge)
-        _, step, failed = dposv(damped, -gradient, lower=True, overwrite_a=True)
+        matrix = damped(H, bend, share, ridge)
+        _, step, failed = dposv(matrix, -gradient, lower=True, overwrite_a=True)
         if not failed:
             return step, share == 1
     raise Unsuited
@@ -89,18 +89,18 @@ def constrained_direction(
     across = 30 * A[binding].T
     H, gradient = H + across @ A[binding], gradient - across @ b[binding]
     for share, _ in _DAMPING:
-        damped = _damped(H, bend, share, 0.0)
-        factor, failed = dpotrf(damped, lower=True)
+        matrix = damped(H, bend, share, 0.0)
+        factor, failed = dpotrf(matrix, lower=True)
         if not failed and factor.diagonal().min() > 1e-4:
             break
     else:
-        damped = _damped(H, bend, 0.0, 1e-9)
+        matrix = damped(H, bend, 0.0, 1e-9)
     lower = np.concatenate([(bounds[0] - x) / unit, np.where(equal, b, -np.inf)])
     upper = np.concatenate([(bounds[1] - x) / unit, b])
     lower, upper = np.maximum(lower, -1e30), np.minimum(upper, 1e30)
     sense, A = np.zeros(len(upper), np.intc), np.ascontiguousarray(A)
     step, _, flag, info = daqp.solve(
-        damped.T, gradient, A, upper, lower, sense, primal_tol=1e-12
+        matrix.T, gradient, A, upper, lower, sense, primal_tol=1e-12
     )
     if flag == -1:
         return None

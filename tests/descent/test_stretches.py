@@ -98,8 +98,10 @@ def test_every_point_meets_the_conditions(seed):
 def test_a_wrong_proposal_is_never_certified(monkeypatch, fault, seed):
     step, calls = Tracker.step, count()
 
-    def faulty(self, program, x):
-        y = step(self, program, x) if np.isfinite(x).all() else x
+    def faulty(self, penalty):
+        x = np.zeros(len(self.order))
+        x[self.order[: len(self.u)]] = self.u
+        y = step(self, penalty)
         if y is None or next(calls) % 3:
             return y
         largest = np.abs(y) == np.abs(y).max()
