@@ -11,6 +11,9 @@ from dcmodel.errors import ModelError
 Array = NDArray[Any]
 Matrix = Any  # a dense array or a SciPy sparse array
 
+_CACHED_ROWS = 512  # transposing is fast within the cache
+_CROWDED = 14  # past one column in this many, reading whole rows is faster
+
 
 def finite_array(value: Any, name: str) -> Array:
     """Return `value` as a new array of finite floats, or say why it is not one."""
@@ -52,6 +55,21 @@ def compact(matrix: Matrix) -> Matrix:
     """Store a sparse matrix densely when that is no larger, and so faster."""
     rows, columns = matrix.shape
     return matrix.toarray() if 3 * matrix.nnz > 2 * rows * columns else matrix
+
+
+def gather(matrix: Array, columns: Array) -> Array:
+    """matrix[:, columns].T as a new array, read in the order that memory likes."""
+    if not matrix.flags.c_contiguous:
+        return matrix.T[columns]
+    rows, order = np.empty((len(columns), len(matrix))), np.argsort(columns)
+    is_crowded = _CROWDED * len(columns) > matrix.shape[1]
+    for start in range(0, len(matrix), _CACHED_ROWS):
+        slab = slice(start, start + _CACHED_ROWS)
+        if is_crowded:
+            rows[order, slab] = matrix[slab].take(columns[order], 1, mode="wrap").T
+        else:
+            rows[:, slab] = matrix[slab][:, columns].T
+    return rows
 
 
 def selector(index: Array, width: int, factor: Array | float = 1.0) -> Matrix:

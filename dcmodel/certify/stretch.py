@@ -16,6 +16,7 @@ from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
 
 _FEW = 30  # looking at one column in this many costs less than a pass over them all
+_SMALL = 100_000  # with fewer numbers in the data, a pass costs less than the screen
 _LESSONS = 2  # passes for single points, before one pass is made for all of them
 _CLOSE = 0.35  # a column within this share of its threshold may enter soon
 LINE = 40  # so many of those are named, or as many as the support has
@@ -36,6 +37,7 @@ class Stretch:
         self.working, self.units = program.working, program.units
         ((self.factor, self.fit),) = self.smooth.fits
         self.penalties, self.next_in_line = penalties, np.zeros(0, int)
+        self.is_large = program.data_size > _SMALL
         self._nearness = np.zeros(program.size)  # of each column to entering
         self.used = nonzeros(points.any(axis=0))
         self.support, x = self.working.columns[self.used], points[:, self.used]
@@ -119,43 +121,39 @@ class Stretch:
         gradient = self.factor * (self.x[: len(xi)] @ gram[self.used] + at_zero)
         if self.working.is_whole:
             return held[idle], gradient[:, idle]
-        if (doubtful := self._doubtful(xi)) is None:
-            doubtful = nonzeros(self.working.place < 0)
-            products = self.fit.design.pull(weighted)[:, doubtful]
-        else:
-            products = (self.fit.design.columns(doubtful) @ weighted.T).T
+        doubtful, products = self._outside(xi)
         columns = np.concatenate([held[idle], doubtful])
-        return columns, np.hstack([gradient[:, idle], 2 * self.factor * products])
+        return columns, np.hstack([gradient[:, idle], products])
 
-    def _doubtful(self, xi: Array) -> Array | None:
-        """A few columns, such that no other outside the working set can move.
-
-        None if the screen cannot do it.
-        """
+    def _outside(self, xi: Array) -> tuple[Array, Array]:
+        """The same outside the working set, by as few passes over the data as will do."""
+        design, screen, factor = self.fit.design, self.fit.screen, 2 * self.factor
         few, weighted = len(self.units) // _FEW, self.weighted[: len(xi)]
-        lessons, last = 0, slice(-1, None)
-        excess = self._excess(weighted[last], xi[last])
-        if np.count_nonzero(excess > 0) > few:
-            self.fit.screen.learn(weighted[-1])
-            lessons = 1
-        while True:
-            excess = self._excess(weighted, xi)
-            doubtful = nonzeros(~(excess.max(axis=0) <= 0))
-            if len(doubtful) <= few:
-                self._nearness = excess[-1] + _CLOSE * xi[-1]
-                return doubtful
-            if lessons == _LESSONS:
-                return None
-            self.fit.screen.learn(weighted[(excess > 0).sum(axis=1).argmax()])
-            lessons += 1
+        # The last point is the furthest from those that the screen has seen.
+        tried, lessons = slice(-1, None), 0
+        while self.is_large and lessons <= _LESSONS:
+            excess = self._excess(*screen.estimate(weighted[tried], factor), xi[tried])
+            if len(doubtful := nonzeros(~(excess.max(axis=0) <= 0))) > few:
+                if (lessons := lessons + 1) <= _LESSONS:
+                    screen.learn(weighted[tried][(excess > 0).sum(axis=1).argmax()])
+            elif len(excess) == len(xi):
+                return doubtful, factor * (design.columns(doubtful) @ weighted.T).T
+            tried = slice(None)
+        products = factor * design.pull(weighted)
+        excess = self._excess(products.copy(), self._rounding(len(xi)), xi)
+        doubtful = nonzeros(~(excess.max(axis=0) <= 0))
+        return doubtful, products[:, doubtful]
 
-    def _excess(self, weighted: Array, xi: Array) -> Array:
-        """At most how far each column outside the working set is past its threshold."""
-        gradient, radii = self.fit.screen.estimate(weighted, 2 * self.factor)
+    def _excess(self, gradient: Array, radii: Array, xi: Array) -> Array:
+        """At most how far each column outside the working set is past its threshold.
+
+        It overwrites the gradient, since these arrays are large.
+        """
         if self.smooth.has_direct_terms:
             gradient += self.smooth.linear
-        excess = self._pull(gradient, slice(None))  # in place: these arrays are large
+        excess = self._pull(gradient, slice(None))
         excess -= xi
+        self._nearness = excess[-1] + _CLOSE * xi[-1]
         excess = dger(1.0, self.fit.column_norms, radii, a=excess.T, overwrite_a=True).T
         excess[:, self.working.columns] = -np.inf
         return excess

@@ -19,6 +19,8 @@ from dcmodel.subproblems.quadratic import Unsuited
 from dcmodel.subproblems.tracker import Tracker
 
 _FIRST, _LONGEST = 10, 20  # values in a stretch
+
+_ENTERING = 0.3  # the share of its idle columns that a stretch may use up
 _MOST_ENTRIES = 2_000_000  # in its gradients, or in its residuals
 
 
@@ -60,6 +62,8 @@ def _proposals(
 ) -> Iterator[Array]:
     """For each stage, a solution on the working set from the one before."""
     tracker, columns = None, first.working.columns
+    # Once this many entries are in use, columns outside have probably joined them.
+    crowded = np.count_nonzero(x) + _ENTERING * np.count_nonzero(x == 0)
     for value, penalty, _ in stages:
         try:
             first.time_left()
@@ -72,6 +76,8 @@ def _proposals(
         except (OutOfTime, Unsuited):
             return
         yield (x := y)
+        if np.count_nonzero(x) > crowded and not first.working.is_whole:
+            return
 
 
 def _whole(program: Program, columns: Array, entries: Array) -> Array:

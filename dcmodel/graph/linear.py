@@ -13,6 +13,7 @@ from dcmodel.arrays import (
     Array,
     Matrix,
     compact,
+    gather,
     nonzeros,
     scale_columns,
     scale_rows,
@@ -22,7 +23,6 @@ from dcmodel.arrays import (
 _LARGE = 50_000  # entries of a matrix, past which it pays to skip the zeros of v
 _SPARSE = 16  # provided that fewer than one entry of v in this many is nonzero
 _SLAB = 4_000_000  # entries of a matrix copied at a time
-_CACHED_ROWS = 512  # transposing is fast within the cache
 
 
 @dataclass(eq=False)
@@ -157,10 +157,7 @@ class Block:
         if sp.issparse(self.matrix):
             rows = sp.csr_array(self.matrix[:, place].T)
         else:
-            rows = np.empty((len(place), self.size))
-            for start in range(0, self.size, _CACHED_ROWS):
-                slab = slice(start, start + _CACHED_ROWS)
-                rows[:, slab] = self.matrix[slab][:, place].T
+            rows = gather(self.matrix, place)
         if np.ndim(self.scale) or self.scale != 1:
             rows = scale_columns(rows, self.scale)
         return rows if self.index is None else scale_rows(place >= 0, rows)

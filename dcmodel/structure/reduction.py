@@ -16,7 +16,7 @@ from dcmodel.terms.functions import Square
 _TALL = 4  # the least ratio of rows to columns that repays the factorisation
 _SMALL = 20_000  # a design with fewer entries is cheap as it is
 _SPARSE = 4  # and so is one with more than this many entries for each nonzero
-_SLAB = 100_000  # entries of the design copied at a time
+_SLAB = 80_000  # entries of the design copied at a time: they must stay in the cache
 _CONDITIONED = 1e-4  # the least reciprocal condition number for Cholesky
 
 _reduced: WeakKeyDictionary[Entrywise, tuple[Array, Entrywise]] = WeakKeyDictionary()
@@ -53,24 +53,25 @@ def _reduce(block: Block, widest: int) -> Block:
         # reaches. Reflecting it over all rows keeps the sizes of the gradient's terms.
         mirror = np.full(m + 1, (m + 1) ** -0.5)
         mirror[-1] += 1
-        R = R - np.outer(mirror, mirror @ R / mirror[-1])
-        argument = Linear([Block(source, None, R[:, :-1].copy())], R[:, -1].copy())
+        R = la.blas.dger(-1 / mirror[-1], mirror, mirror @ R, a=R, overwrite_a=True)
+        argument = Linear([Block(source, None, R[:, :-1])], R[:, -1])
         _reduced[atom] = weight / factor, Entrywise(m + 1, argument, Square())
     return Block(_reduced[atom][1], None, np.full((1, m + 1), factor))
 
 
 def _triangle(design: Linear, root: Array, m: int) -> Array:
     """R with RᵀR = MᵀM, for M = diag(root) [A b], reading M a slab at a time."""
-    height = max(_SLAB // m, 256)
+    height = max(_SLAB // m, 128)
     spans = [slice(top, top + height) for top in range(0, design.size, height)]
     offset = design.offset * root
     # Writing the first matrix saves adding it to zeros, which takes twice as long.
     main, *others = sorted(design.blocks, key=lambda block: block.matrix is None)
     own = slice(0) if main.matrix is None else _as_slice(main.entries)
     rest = np.delete(np.arange(m), own)
+    room = np.empty((height, m + 1))
 
     def slab(span: slice) -> Array:
-        M = np.empty((len(offset[span]), m + 1))
+        M = room[: len(offset[span])]
         M[:, m], M[:, rest] = offset[span], 0.0
         for block in (main, *others):
             scale = np.broadcast_to(block.scale, len(root))[span] * root[span]
@@ -91,12 +92,14 @@ def _triangle(design: Linear, root: Array, m: int) -> Array:
     norms = np.sqrt(np.diag(gram))
     if norms.all():
         # Cholesky is several times faster, and as good unless M is ill-conditioned.
-        R, failed = la.lapack.dpotrf(gram / norms / norms[:, None], overwrite_a=True)
+        gram /= norms
+        gram /= norms[:, None]
+        R, failed = la.lapack.dpotrf(gram, overwrite_a=True)
         if not failed and la.lapack.dtrcon(R)[0] > _CONDITIONED:
-            return R * norms
-    R = np.zeros((m + 1, m + 1))
-    for span in spans:
-        R = np.linalg.qr(np.vstack([R, slab(span)]), mode="r")
+            return np.multiply(R, norms, out=R)
+    R = np.zeros((m + 1, m + 1), order="F")
+    for M in map(slab, spans):
+        R = la.lapack.dtpqrt(0, min(m, 32), R, M, overwrite_a=True)[0]
     return R
 
 

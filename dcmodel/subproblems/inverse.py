@@ -32,13 +32,15 @@ class Inverse:
         return not failed
 
     def append(self, row: Array) -> None:
-        """Give H a new last row and column."""
+        """Give H a new last row and column, with a bend that keeps it definite."""
         size, v = len(self.bend), np.full(len(row), -1.0)
         v[:size] = self.matrix @ row[:size]
         matrix, bend = np.zeros((size + 1, size + 1)), np.zeros(size + 1)
         matrix[:size, :size], bend[:size] = self.matrix, self.bend
-        self.matrix, self.bend = matrix, bend
-        self._update(1 / max(-(row @ v), _SINGULAR * row[size]), v)
+        pivot = -(row @ v)
+        lifted = max(abs(pivot), _SINGULAR * row[size])
+        self.matrix, self.bend, bend[size] = matrix, bend, lifted - pivot
+        self._update(1 / lifted, v)
 
     def remove(self, entry: int) -> None:
         """Strike out a row and a column of H, and put the last ones in their place."""

@@ -30,49 +30,52 @@ class Tracker:
         assert fit.gram is not None
         self.gram, at_zero = fit.gram
         self.order = order = np.argsort(x == 0, kind="stable")
-        self.held = program.working.columns
-        self.ridge, columns = smooth.ridge[self.held], self.held[order]
+        self.columns = columns = program.working.columns[order]
+        self.ridge = smooth.ridge
         self.G = np.empty(self.gram.shape)  # the Hessian, but only the support's rows
         self.G[:size] = self.factor * self.gram[order[:size]].take(order, 1)
-        self.G[np.diag_indices(size)] += self.ridge[order[:size]]
+        self.G[np.diag_indices(size)] += self.ridge[columns[:size]]
         linear = self.factor * at_zero[order] + smooth.linear[columns]
         units, self.is_bounded = program.units[columns], not region.is_unbounded
-        noise = _NOISE * np.abs(linear * units).max() / units
+        self.noise = _NOISE * np.abs(linear * units).max()
         bounds = region.lower[columns], region.upper[columns]
-        self.fields = np.array([linear, noise, units, *bounds])
         self.u = x[order[:size]]
+        self.fields = np.array(
+            [self.u @ self.G[:size] + linear, linear, units, *bounds]
+        )
         self.sign = np.sign(self.u)
         bend = penalty.take(columns[:size]).curvature(np.abs(self.u))
         self.inverse = Inverse(self.G[:size, :size], bend)
 
     def step(self, penalty: Separable) -> Array | None:
         """A local minimiser near the last one, on the working set."""
-        linear, noise, units, lower, upper = self.fields
+        gradient, linear, units, lower, upper = self.fields
         q = None
         for _ in range(_STEPS + 4 * len(self.u)):
             u, sign, size = self.u, self.sign, len(self.u)
             if q is None:  # the support has changed
-                columns = self.held[self.order]
-                q, H = penalty.take(columns[:size]), self.G[:size, :size]
-                xi = penalty.xi[columns]
-                least = noise[:size] + _SOLVED * xi[:size]
-            t, gradient = sign * u, H @ u + linear[:size]
-            slope = gradient + sign * q.slope(t)
+                q = penalty.take(self.columns[:size])
+                least = self.noise / units[:size] + _SOLVED * q.xi
+            t = sign * u
+            slope = gradient[:size] + sign * q.slope(t)
             if np.count_nonzero(np.abs(slope) > least):
-                refused = self.inverse.follow(H, q.curvature(t))
+                refused = self.inverse.follow(self.G[:size, :size], q.curvature(t))
                 self.u = u - self.inverse.matrix @ slope
                 if refused is not None or np.count_nonzero(sign * self.u <= 0):
-                    self._search(u, gradient, q, refused)
+                    self._search(u, gradient[:size], q, refused)
                     q = q if len(self.u) == size else None
+                np.add(self.u @ self.G[: len(self.u)], linear, out=gradient)
                 continue
-            pull = u @ self.G[:size] + linear
+            pull = gradient
             if self.is_bounded:
                 if ((u < lower[:size]) | (u > upper[:size])).any():
                     return None
-                pull[np.where(pull < 0, upper, lower) == 0] = 0.0
-            urge = (np.abs(pull) - (1 + 10 * _SOLVED) * xi - 10 * noise) * units
+                pull = pull * (np.where(pull < 0, upper, lower) != 0)
+            urge = (
+                np.abs(pull) - penalty.xi[self.columns] * (1 + 10 * _SOLVED)
+            ) * units
             urge[:size] = 0.0
-            if not urge[entering := urge.argmax()] > 0:
+            if not urge[entering := urge.argmax()] > 10 * self.noise:
                 x = np.zeros(len(pull))
                 x[self.order[:size]] = u
                 return x
@@ -87,9 +90,8 @@ class Tracker:
         sign, size = self.sign, len(u)
         start, step = u, self.u - u
         if (sign * self.u > 0).all():  # go on, in a direction of negative curvature
-            row = self.inverse.matrix[refused]
-            reach = q.xi[refused] / -q.curvature(sign * u)[refused]
-            start, step = self.u, row * np.copysign(reach / row[refused], step[refused])
+            push = np.copysign(q.xi[refused], step[refused])
+            start, step = self.u, push * self.inverse.matrix[refused]
         trials = _trials(sign * start, sign * step)
         moves = sign * trials - u
         change = np.vecdot(moves, gradient + moves @ self.G[:size, :size] / 2)
@@ -99,10 +101,10 @@ class Tracker:
             self._leave(entry)
 
     def _enter(self, entry: int, sign: float) -> None:
-        size, column = len(self.u), self.order[entry]
+        size = len(self.u)
         self._swap(entry, size)
-        np.multiply(self.gram[column][self.order], self.factor, out=self.G[size])
-        self.G[size, size] += self.ridge[column]
+        self.G[size] = self.factor * self.gram[self.order[size]][self.order]
+        self.G[size, size] += self.ridge[self.columns[size]]
         self.u, self.sign = (
             np.concatenate([self.u, [0.0]]),
             np.concatenate([self.sign, [sign]]),
@@ -118,8 +120,10 @@ class Tracker:
         self.inverse.remove(entry)
 
     def _swap(self, i: int, j: int) -> None:
-        for array in (self.G[: len(self.u)].T, self.fields.T, self.order):
+        for array in (self.G[: len(self.u)].T, self.fields.T):
             array[i], array[j] = array[j], array[i].copy()
+        for index in (self.order, self.columns):
+            index[i], index[j] = index[j], index[i]
 
 
 def _trials(t: Array, step: Array) -> Array:
