@@ -12,6 +12,7 @@ Array = NDArray[Any]
 Matrix = Any  # a dense array or a SciPy sparse array
 
 _CACHED_ROWS = 512  # transposing is fast within the cache
+_UNCACHED, _SHORT = 2_000_000, 1000  # entries of a matrix, and of a row
 _CROWDED = 14  # past one column in this many, reading whole rows is faster
 
 
@@ -55,6 +56,19 @@ def compact(matrix: Matrix) -> Matrix:
     """Store a sparse matrix densely when that is no larger, and so faster."""
     rows, columns = matrix.shape
     return matrix.toarray() if 3 * matrix.nnz > 2 * rows * columns else matrix
+
+
+def combine(seed: Matrix, matrix: Matrix) -> Matrix:
+    """seed @ matrix. On very many short rows, BLAS takes twice as long as einsum."""
+    is_tall = matrix.size > _UNCACHED and matrix.shape[1] <= _SHORT
+    if (
+        is_tall
+        and seed.ndim == 1
+        and not sp.issparse(matrix)
+        and matrix.flags.c_contiguous
+    ):
+        return np.einsum("i,ij->j", seed, matrix)
+    return seed @ matrix
 
 
 def gather(matrix: Array, columns: Array) -> Array:

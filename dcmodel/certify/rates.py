@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array, dense, nonzeros, support_of
 from dcmodel.certify.prices import MOST, fit_prices, two_way_kinks
-from dcmodel.certify.scales import CANCELLED, gradient_scales
+from dcmodel.certify.scales import cancelled_terms, gradient_scales
 from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.linear import Linear, stack
 from dcmodel.graph.point import Evaluation, atoms_in
@@ -116,13 +116,16 @@ class Rates:
 
     def scale(self, wanted: Array) -> Array:
         """`scales[wanted]`, from the working set alone where that is possible."""
-        program, smooth = self.program, self.program.smooth
-        simple = self.is_plain and not (len(self.rows) or program.penalty.g_rest.blocks)
-        if smooth and simple and len(wanted) <= _FEW_ENTRIES:
-            own = smooth.sensitivity(self.x, wanted) * program.resolution[wanted]
+        program, loss = self.program, self.program.smooth_loss
+        if (
+            loss
+            and self.is_plain
+            and not len(self.rows)
+            and len(wanted) <= _FEW_ENTRIES
+        ):
+            own = loss.sensitivity(self.x, wanted) * program.resolution[wanted]
             if own.all():
-                xi = program.penalty.separable.xi[wanted]
-                return own + CANCELLED * program.gamma * xi
+                return own + cancelled_terms(program, self.point)[wanted]
         return self.scales[wanted]
 
     @cached_property

@@ -11,7 +11,7 @@ from dcmodel.graph.point import Evaluation
 from dcmodel.structure.program import Program
 
 # g and h may cancel, so their terms count only as far as they cause rounding error.
-CANCELLED = 1e-7
+_CANCELLED = 1e-7
 _CARRIED = 1e-3  # no scale is below this share of what the active rows carry to it
 
 
@@ -23,8 +23,7 @@ def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
         if (lossless := scale == 0).any():
             own = point.sensitivity(penalty.declared, one)
             scale[lossless] = program.gamma * own[lossless]
-        terms = penalty.separable.xi + point.sensitivity(penalty.g_rest, one)
-        scale += CANCELLED * program.gamma * terms
+        scale += cancelled_terms(program, point)
     scale = np.where(np.isfinite(scale), scale, 0.0)
     if rows.nnz and scale.any():
         # An entry with little effect of its own matters through the rows that hold it.
@@ -35,6 +34,14 @@ def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
     worth = (scale * program.units)[scale > 0]
     least = worth.min() if len(worth) else 1.0
     return np.where(scale > 0, scale, least / program.units)
+
+
+def cancelled_terms(program: Program, point: Evaluation) -> Array:
+    """The penalty's share of the scales."""
+    terms, rest = program.penalty.separable.xi, program.penalty.g_rest
+    if rest.blocks:
+        terms = terms + point.sensitivity(rest, np.ones(1))
+    return _CANCELLED * program.gamma * terms
 
 
 def _typical_prices(rows: Matrix, scale: Array) -> Array:

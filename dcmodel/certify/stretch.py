@@ -52,7 +52,7 @@ class Stretch:
         direct = self.smooth.ridge[self.support] * x / 2
         direct += self.smooth.linear[self.support]
         losses = self.factor * np.vecdot(residuals, weighted) + np.vecdot(direct, x)
-        self.q = Separable.stacked([own.take(self.support) for own in penalties])
+        self.q = Separable.stacked(penalties, self.support)
         self.merits_before, self.merits = (
             losses[at] + self.q.value(np.abs(x[at])).sum(axis=1)
             for at in (slice(-1), slice(1, None))
@@ -114,7 +114,7 @@ class Stretch:
 
     def _gradients(self, xi: Array) -> tuple[Array, Array]:
         """The columns off the support that may matter, and their squares' gradients."""
-        held, weighted = self.working.columns, self.weighted[: len(xi)]
+        held = self.working.columns
         assert self.fit.gram is not None
         gram, at_zero = self.fit.gram
         idle = np.delete(np.arange(len(held)), self.used)
@@ -126,7 +126,7 @@ class Stretch:
         return columns, np.hstack([gradient[:, idle], products])
 
     def _outside(self, xi: Array) -> tuple[Array, Array]:
-        """The same outside the working set, by as few passes over the data as will do."""
+        """The same outside the working set, by as few passes as will do."""
         design, screen, factor = self.fit.design, self.fit.screen, 2 * self.factor
         few, weighted = len(self.units) // _FEW, self.weighted[: len(xi)]
         # The last point is the furthest from those that the screen has seen.
@@ -171,6 +171,6 @@ class Stretch:
         return _SUMMED * self.factor * (terms + np.linalg.norm(self.fit.design.offset))
 
 
-def _leading(passed: Array) -> int:
+def _leading(passed: Any) -> int:
     """How many are true, before the first that is not."""
     return len(passed) if passed.all() else int(passed.argmin())

@@ -49,20 +49,23 @@ class Compiler:
 
     def __init__(self, variables: Mapping[int, Linear]) -> None:
         self._variables = variables
-        self._known: dict[int, tuple[cp.Expression, Linear]] = {}
-        self._readers: dict[int, set[int]] = defaultdict(set)
+        self._known: dict[int, Linear] = {}
+        self._seen: dict[int, cp.Expression] = {}
+        self._readers: dict[int, list[int]] = defaultdict(list)
 
     def forget(self, parameter: cp.Parameter) -> None:
         """Drop what was compiled from a Parameter whose value has changed."""
-        for reader in self._readers.pop(parameter.id, ()):
+        for reader in self._readers[parameter.id]:
             self._known.pop(reader, None)
 
     def __call__(self, e: cp.Expression) -> Linear:
         if id(e) not in self._known:
-            self._known[id(e)] = e, self._compile(e)  # holding e keeps its id unique
-            for parameter in e.parameters():
-                self._readers[parameter.id].add(id(e))
-        return self._known[id(e)][1]
+            self._known[id(e)] = self._compile(e)
+            if id(e) not in self._seen:
+                self._seen[id(e)] = e  # holding e keeps its id unique
+                for parameter in e.parameters():
+                    self._readers[parameter.id].append(id(e))
+        return self._known[id(e)]
 
     def _compile(self, e: cp.Expression) -> Linear:
         if isinstance(e, cp.Variable):

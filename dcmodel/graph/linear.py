@@ -12,7 +12,9 @@ import scipy.sparse as sp
 from dcmodel.arrays import (
     Array,
     Matrix,
+    combine,
     compact,
+    dense,
     gather,
     nonzeros,
     scale_columns,
@@ -81,7 +83,7 @@ class Block:
         if isinstance(self.scale, np.ndarray) or self.scale != 1:
             seed = scale_columns(seed, self.scale)
         if self.matrix is not None:
-            product = seed @ self.matrix
+            product = combine(seed, self.matrix)
             seed = sp.csr_array(product) if sp.issparse(seed) else product
         return self._scatter(seed)
 
@@ -147,27 +149,28 @@ class Block:
         columns = columns if self.index is None else self.index[columns]
         return rows, columns, scale[rows] * values
 
-    def columns(self, wanted: Array, is_dense: bool) -> Matrix:
+    def columns(self, wanted: Array, is_dense: bool = False) -> Matrix:
         """The columns that multiply v[wanted], as rows, for a dense or a sparse sum."""
         if self.matrix is None and is_dense:
             return (self.entries == wanted[:, None]) * self.scale
         if self.matrix is None:
             return self._transposed[wanted]
-        place = wanted if self.index is None else self._place[wanted]
+        place = wanted if self.index is None else self.place[wanted]
         if sp.issparse(self.matrix):
             rows = sp.csr_array(self.matrix[:, place].T)
         else:
             rows = gather(self.matrix, place)
         if np.ndim(self.scale) or self.scale != 1:
             rows = scale_columns(rows, self.scale)
-        return rows if self.index is None else scale_rows(place >= 0, rows)
+        return rows if (place >= 0).all() else scale_rows(place >= 0, rows)
 
     @cached_property
     def _transposed(self) -> Matrix:
         return assemble([(0, self)], self.size).T.tocsr()
 
     @cached_property
-    def _place(self) -> Array:
+    def place(self) -> Array:
+        """Where each entry of v is in the index, or -1."""
         place = np.full(self.source.size, -1)
         place[self.entries] = np.arange(len(self.entries))
         return place
@@ -222,6 +225,10 @@ class Linear:
     def is_affine(self) -> bool:
         return all(isinstance(block.source, Input) for block in self.blocks)
 
+    @property
+    def is_dense(self) -> bool:
+        return any(isinstance(block.matrix, np.ndarray) for block in self.blocks)
+
     def scaled(self, factor: Any) -> "Linear":
         if np.ndim(factor) == 0 and factor == 0:
             return Linear.zero(self.size)
@@ -267,9 +274,16 @@ class Linear:
 
     def columns(self, wanted: Array) -> Matrix:
         """The columns of an affine map of x that multiply x[wanted], as rows."""
-        is_dense = any(isinstance(block.matrix, np.ndarray) for block in self.blocks)
-        first, *others = (block.columns(wanted, is_dense) for block in self.blocks)
-        return sum(others, first)
+        if not self.is_dense:
+            first, *others = (block.columns(wanted) for block in self.blocks)
+            return sum(others, first)
+        # An intercept's block would otherwise cost as much as the data's.
+        main = next(b for b in self.blocks if isinstance(b.matrix, np.ndarray))
+        rows = main.columns(wanted)
+        for block in self.blocks:
+            if block is not main and len(own := nonzeros(block.place[wanted] >= 0)):
+                rows[own] += dense(block.columns(wanted[own], is_dense=True))
+        return rows
 
     @cached_property
     def selection(self) -> tuple[Array, Any] | None:

@@ -54,13 +54,16 @@ class Separable:
     folds: list[Fold]
 
     @staticmethod
-    def stacked(each: Sequence["Separable"]) -> "Separable":
-        """One whose fields have a row for each of these, which share their formulas."""
+    def stacked(each: Sequence["Separable"], entries: Array) -> "Separable":
+        """On some entries, with a row for each of these, which share their formulas."""
 
         def rows(values: Sequence[Any]) -> Array:
-            is_mixed = len(set(map(type, values))) > 1
-            array = np.array(np.broadcast_arrays(*values) if is_mixed else values)
-            return array if array.ndim == 2 else array[:, None]
+            if np.ndarray not in map(type, values):
+                return np.array(values)[:, None]
+            stack = np.empty((len(values), len(entries)))
+            for k, value in enumerate(values):
+                stack[k] = value[entries] if type(value) is np.ndarray else value
+            return stack
 
         folds = [
             alike[0].with_fields(
@@ -68,7 +71,7 @@ class Separable:
             )
             for alike in zip(*(q.folds for q in each), strict=True)
         ]
-        xi, l1 = np.array([q.xi for q in each]), np.array([q.l1 for q in each])
+        xi, l1 = rows([q.xi for q in each]), rows([q.l1 for q in each])
         return Separable(xi, l1, folds)
 
     def take(self, entries: Any) -> "Separable":

@@ -98,7 +98,7 @@ class Program:
 
     @cached_property
     def entrywise(self) -> Any:
-        """γP less its constant as a `Separable`, a ridge included; None if it is not."""
+        """γP less its constant, as a `Separable` with any ridge in it; or None."""
         penalty, q = self.penalty, self.penalty.separable
         if penalty.h_rest.blocks:
             return None

@@ -69,6 +69,7 @@ class Fit:
         self.is_quadratic = self.is_form or self.is_squares
         self._generation = -1
         self._last: tuple[Any, Any] = None, None
+        self._slopes: tuple[Any, ...] = (None,)
         self.screen = Screen(self.design, len(working.place))
 
     def slope(self, u: Array) -> Array:
@@ -150,14 +151,18 @@ class Fit:
 
         It is exact on the working set.
         """
-        slope, radius = self.slope(self.predictor(x)), np.zeros(())
+        if self._slopes[0] is not x or self._slopes[1] is not self.rows:
+            slope = self.slope(self.predictor(x))
+            self._slopes = x, self.rows, slope, self.rows @ slope
+        *_, slope, held = self._slopes
+        radius = np.zeros(())
         if self.working.is_whole or not slope.any():
             gradient = np.zeros(len(x))
         elif exact:
             gradient = self.screen.learn(slope)
         else:
             gradient, radius = self.screen.estimate(slope)
-        gradient[self.working.columns] = self.rows @ slope
+        gradient[self.working.columns] = held
         return gradient, radius
 
     @cached_property

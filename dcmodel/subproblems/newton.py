@@ -2,16 +2,13 @@
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros, support_of
+from dcmodel.arrays import Array, support_of
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.backend import Backend
+from dcmodel.subproblems.entering import most_urgent
 from dcmodel.subproblems.orthants import ITERATIONS, Orthants
 from dcmodel.subproblems.quadratic import Unsuited
-
-# Fetching one column in this many costs about as much as the pass that names them.
-_SHARE = 50
-_BATCH = 24, 128  # the limits on that count
 
 
 class Newton(Backend):
@@ -55,13 +52,7 @@ class Newton(Backend):
             if spare.min() >= 0:
                 return x
             if (working.place[spare < 0] < 0).any():
-                working.hold(most_urgent(spare * program.units, len(support_of(x))))
+                working.hold(
+                    most_urgent(spare * program.units, len(support_of(x)), smooth)
+                )
         raise Unsuited
-
-
-def most_urgent(spare: Array, support: int) -> Array:
-    """Columns to fetch. Some that nearly enter come too, since a gather is slow."""
-    batch = int(np.clip(len(spare) // _SHARE, *_BATCH))
-    count = max(_BATCH[0], min(max(support, batch), len(nonzeros(spare < 0))))
-    least = np.argpartition(spare, min(count, len(spare) - 1))[:count]
-    return least[spare[least] < np.inf]

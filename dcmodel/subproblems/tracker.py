@@ -34,7 +34,7 @@ class Tracker:
         self.ridge = smooth.ridge
         self.G = np.empty(self.gram.shape)  # the Hessian, but only the support's rows
         self.G[:size] = self.factor * self.gram[order[:size]].take(order, 1)
-        self.G[np.diag_indices(size)] += self.ridge[columns[:size]]
+        self.G[np.diag_indices(int(size))] += self.ridge[columns[:size]]
         linear = self.factor * at_zero[order] + smooth.linear[columns]
         units, self.is_bounded = program.units[columns], not region.is_unbounded
         self.noise = _NOISE * np.abs(linear * units).max()
