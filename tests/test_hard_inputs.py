@@ -1,7 +1,9 @@
 """Data as users hold it, failing solvers, stated limits, and how a solve can end."""
 
+import gc
 import itertools
 import tracemalloc
+import weakref
 
 import cvxpy as cp
 import numpy as np
@@ -316,6 +318,22 @@ def test_wide_problems_and_huge_ties_need_little_memory():
         assert sparse.certify(np.zeros(30_000)).verdict == "improvable"
 
     assert peak_megabytes(job) < 100
+
+
+@pytest.mark.parametrize("loss", [dc.squared_loss, dc.quantile_loss])
+def test_the_data_are_freed_with_the_model_and_not_by_the_collector(loss):
+    X, y = oracles.correlated_regression(0, 40, 300, 3)
+    w, lam = cp.Variable(300), cp.Parameter()
+    matrix = cp.Constant(X)
+    data = weakref.ref(matrix.value)
+    gc.disable()
+    try:
+        path = dc.Model(loss(matrix @ w, y), dc.mcp(w, lam)).path(lam, [2, 1, 0.5, 0.3])
+        del matrix
+        assert len(path) == 4
+        assert data() is None
+    finally:
+        gc.enable()
 
 
 def test_a_solver_that_raises_leaves_the_start_uncertified(monkeypatch):

@@ -26,7 +26,7 @@ class Solver:
 
     def __init__(self, choice: str | Backend | None = None) -> None:
         self.conic = Conic()
-        self._simplex, self._newton = Simplex(self.conic), Newton()
+        self._simplex, self._newton = Simplex(), Newton()
         self._sequential = Sequential(self.conic)
         is_foreign = isinstance(choice, str) and choice not in ("newton", "conic")
         self.choice = Literal(str(choice)) if is_foreign else choice

@@ -9,9 +9,10 @@ import scipy.sparse as sp
 
 import dcmodel as dc
 import oracles
+from dcmodel.descent.driver import Driver
 from dcmodel.subproblems.tracker import Tracker
 
-SHAPES = [(60, 400), (40, 1500), (700, 120), (200, 90)]
+SHAPES = [(60, 400), (40, 1500), (700, 120), (200, 90), (90, 1800)]
 # Each penalty as declared, and entry by entry in NumPy.
 PENALTIES = {
     "mcp": (dc.mcp, oracles.mcp),
@@ -24,6 +25,10 @@ PENALTIES = {
     "capped": (
         lambda w, lam: lam * dc.capped_l1(w, 1.0),
         lambda w, lam: lam * oracles.capped_l1(w, 1.0),
+    ),
+    "mnet": (
+        lambda w, lam: dc.mcp(w, lam) + lam * cp.sum_squares(w) / 4,
+        lambda w, lam: oracles.mcp(w, lam) + lam * w @ w / 4,
     ),
     "own": (
         lambda w, lam: lam * dc.folded_concave(w, np.arctan, lambda t: 1 / (1 + t**2)),
@@ -87,7 +92,7 @@ class Case:
         return min(slopes)
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(49))
 def test_every_point_meets_the_conditions(seed):
     case = Case(seed)
     case.check(case.model.path(case.lam, case.values))
@@ -117,6 +122,35 @@ def test_a_wrong_proposal_is_never_certified(monkeypatch, fault, seed):
     case = Case(seed)
     case.check(case.model.path(case.lam, case.values))
     assert next(calls) > 3
+
+
+@pytest.mark.parametrize("seed", [5, 19, 26, 33])
+def test_a_ridge_that_follows_the_parameter_does_not_end_stretches(monkeypatch, seed):
+    case, solve, solves = Case(seed), Driver.solve, count()
+
+    def counted(*arguments, **options):
+        next(solves)
+        return solve(*arguments, **options)
+
+    monkeypatch.setattr(Driver, "solve", counted)
+    case.model.path(case.lam, case.values)
+    assert next(solves) < 5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_strongly_correlated_columns_meet_the_conditions_deep_in_a_path(seed):
+    """Here solutions jump, and the Hessian on the support is often indefinite."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(120, 900)) / 2 + rng.normal(size=(120, 1))
+    y = X[:, :6] @ np.tile([1, -1], 3) + rng.normal(size=120)
+    w, lam, values = cp.Variable(900), cp.Parameter(), np.geomspace(0.5, 0.01, 40)
+    path = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam)).path(lam, values)
+    W = path[w]
+    gradients = (W @ X.T - y) @ X / 120
+    rates = np.maximum(values[:, None] - np.abs(W) / 3, 0)
+    excess = np.where(W, np.abs(gradients + np.sign(W) * rates), abs(gradients) - rates)
+    assert excess.max() < 1e-10
+    assert np.count_nonzero(W[-1]) > 40
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])

@@ -120,6 +120,20 @@ def test_a_working_set_misses_no_column_of_a_wide_problem():
         assert np.count_nonzero(result[w]) < 50
 
 
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_working_set_misses_no_column_of_a_tall_problem(layout):
+    X, y = oracles.correlated_regression(0, 7000, 300, 30, rho=0.9)
+    w, b = cp.Variable(300), cp.Variable()
+    result = dc.Model(
+        dc.squared_loss(layout(X) @ w + b, y + 5), 0.01 * cp.norm1(w)
+    ).solve()
+    residual = X @ result[w] + result[b] - y - 5
+    gradient, signs = residual @ X / 7000, np.sign(result[w])
+    assert residual.mean() == pytest.approx(0, abs=1e-12)
+    assert gradient[signs != 0] == pytest.approx(-0.01 * signs[signs != 0], abs=1e-12)
+    assert np.abs(gradient).max() <= 0.01 + 1e-12
+
+
 def test_a_linear_programming_solver_serves_a_piecewise_linear_model():
     model, w, b = regression(
         KINKED["quantile"], SETS["box"], lambda w: 0.05 * dc.capped_l1(w, 0.2)
