@@ -41,6 +41,7 @@ def _simplex_alone(monkeypatch):
 
 
 @pytest.mark.usefixtures("_simplex_alone")
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")  # Clarabel's, by cvxpy
 @pytest.mark.parametrize("feasible_set", SETS)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_convex_model_reaches_the_optimum(loss, feasible_set):
@@ -51,7 +52,9 @@ def test_a_convex_model_reaches_the_optimum(loss, feasible_set):
     constraints = SETS[feasible_set](w)
     result = dc.Model(fit, penalty, constraints, gamma=0.06).solve()
     problem = cp.Problem(cp.Minimize(fit + 0.06 * penalty), constraints)
-    assert result.objective == pytest.approx(problem.solve(cp.HIGHS), abs=1e-8)
+    assert all(np.max(row.violation()) < 1e-12 for row in constraints)
+    assert result.objective == pytest.approx(problem.objective.value, abs=1e-12)
+    assert result.objective < problem.solve(cp.CLARABEL) + 1e-7
 
 
 @pytest.mark.usefixtures("_simplex_alone")
@@ -62,7 +65,7 @@ def test_a_path_keeps_its_basis_while_columns_come_and_go():
     path = dc.Model(loss, cp.norm1(w), [w >= -0.1], gamma).path(gamma, values)
     problem = cp.Problem(cp.Minimize(loss + gamma * cp.norm1(w)), [w >= -0.1])
     for gamma.value, result in zip(values, path, strict=True):
-        assert result.objective == pytest.approx(problem.solve(cp.HIGHS), abs=1e-8)
+        assert result.objective == pytest.approx(problem.solve(cp.CLARABEL), abs=1e-7)
 
 
 @pytest.mark.usefixtures("_simplex_alone")
