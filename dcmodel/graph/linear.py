@@ -66,7 +66,8 @@ class Block:
         if self.matrix is None:
             return self.scale * v
         is_large = self.matrix.size > _LARGE and self.size > 1
-        if is_large and _SPARSE * len(used := nonzeros(v)) < len(v):
+        by_rows = isinstance(self.matrix, sp.csr_array)  # its columns cost a whole pass
+        if is_large and not by_rows and _SPARSE * len(used := nonzeros(v)) < len(v):
             return self.scale * (self.matrix[:, used] @ v[used])
         return self.scale * (self.matrix @ v)
 
@@ -311,8 +312,23 @@ def join(parts: Sequence[Linear], starts: Iterable[int], offset: Array) -> Linea
         if len(members) == 1 and members[0][1].size == len(offset):
             blocks.append(members[0][1])
         else:
-            blocks.append(Block(source, None, compact(assemble(members, len(offset)))))
+            blocks.append(Block(source, None, _merged(members, len(offset))))
     return Linear(blocks, offset)
+
+
+def _merged(placed: Sequence[tuple[int, Block]], size: int) -> Matrix:
+    """`assemble`, but dense if the blocks mostly are, as data beside zeros is."""
+    data = [(at, b) for at, b in placed if isinstance(b.matrix, np.ndarray)]
+    width = placed[0][1].source.size
+    if 3 * sum(np.size(block.matrix) for _, block in data) < size * width:
+        return compact(assemble(placed, size))
+    rest = [(at, b) for at, b in placed if not isinstance(b.matrix, np.ndarray)]
+    whole = assemble(rest, size).toarray() if rest else np.zeros((size, width))
+    for start, block in data:
+        columns = slice(None) if block.index is None else block.index
+        scale = np.reshape(block.scale, (-1, 1))
+        whole[start : start + block.size, columns] += scale * block.matrix
+    return whole
 
 
 def stack(parts: Sequence[Linear]) -> Linear:
