@@ -35,6 +35,16 @@ def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
+def by_rows(matrix: Matrix) -> Matrix:
+    """`sp.csr_array`, which takes several times as long over a full matrix."""
+    if sp.issparse(matrix):
+        return sp.csr_array(matrix)
+    stored = matrix != 0
+    columns = np.broadcast_to(np.arange(matrix.shape[1]), matrix.shape)
+    starts = np.append(0, stored.sum(axis=1).cumsum())
+    return sp.csr_array((matrix[stored], columns[stored], starts), matrix.shape)
+
+
 def nonzeros(vector: Any) -> Array:
     """`np.flatnonzero`, which is several times slower on floats than this."""
     return (vector if vector.dtype == bool else vector != 0).nonzero()[0]

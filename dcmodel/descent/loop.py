@@ -71,7 +71,9 @@ class Descent:
                 x = step.x
                 yield step
             certificate = self.certify(x)
-            onward = self._way_on(x, certificate, sharpen=not sharpened)
+            # A polish that keeps failing may be closing a gap that belongs open.
+            strict = small_steps % 4 == 2
+            onward = self._way_on(x, certificate, not sharpened, strict)
             if isinstance(onward, Status):
                 yield Ending(onward, certificate)
                 return
@@ -84,7 +86,7 @@ class Descent:
             yield onward
 
     def _way_on(
-        self, x: Array, certificate: Certificate, sharpen: bool
+        self, x: Array, certificate: Certificate, sharpen: bool, strict: bool
     ) -> Step | Status:
         """The step that the certificate points to, or the reason to stop."""
         program, better = self.program, certificate.better
@@ -97,7 +99,7 @@ class Descent:
             return Status.DIVERGING
         # What is left may be rounding error in the ties, which no step removes.
         stuck = better is None or not self._gains(x, better)
-        if stuck and sharpen and (sharper := polish(program, x)) is not x:
+        if stuck and sharpen and (sharper := polish(program, x, strict)) is not x:
             return Step(sharper, "polish")
         return Status.STALLED if better is None else Step(better, "certificate")
 

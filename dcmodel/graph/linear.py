@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from dcmodel.arrays import (
     Array,
     Matrix,
+    by_rows,
     combine,
     compact,
     dense,
@@ -66,8 +67,8 @@ class Block:
         if self.matrix is None:
             return self.scale * v
         is_large = self.matrix.size > _LARGE and self.size > 1
-        by_rows = isinstance(self.matrix, sp.csr_array)  # its columns cost a whole pass
-        if is_large and not by_rows and _SPARSE * len(used := nonzeros(v)) < len(v):
+        is_csr = isinstance(self.matrix, sp.csr_array)  # its columns cost a whole pass
+        if is_large and not is_csr and _SPARSE * len(used := nonzeros(v)) < len(v):
             return self.scale * (self.matrix[:, used] @ v[used])
         return self.scale * (self.matrix @ v)
 
@@ -85,7 +86,7 @@ class Block:
             seed = scale_columns(seed, self.scale)
         if self.matrix is not None:
             product = combine(seed, self.matrix)
-            seed = sp.csr_array(product) if sp.issparse(seed) else product
+            seed = by_rows(product) if sp.issparse(seed) else product
         return self._scatter(seed)
 
     def pull_magnitudes(self, seed: Array) -> Array:
@@ -318,9 +319,9 @@ def join(parts: Sequence[Linear], starts: Iterable[int], offset: Array) -> Linea
 
 def _merged(placed: Sequence[tuple[int, Block]], size: int) -> Matrix:
     """`assemble`, but dense if the blocks mostly are, as data beside zeros is."""
-    data = [(at, b) for at, b in placed if isinstance(b.matrix, np.ndarray)]
+    data: Any = [(at, b) for at, b in placed if isinstance(b.matrix, np.ndarray)]
     width = placed[0][1].source.size
-    if 3 * sum(np.size(block.matrix) for _, block in data) < size * width:
+    if 3 * sum(block.matrix.size for _, block in data) < size * width:
         return compact(assemble(placed, size))
     rest = [(at, b) for at, b in placed if not isinstance(b.matrix, np.ndarray)]
     whole = assemble(rest, size).toarray() if rest else np.zeros((size, width))

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, Matrix, scale_columns, selector
+from dcmodel.arrays import Array, Matrix, by_rows, scale_columns, selector
 from dcmodel.graph.atoms import Atom, Kinks
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation
@@ -73,7 +73,7 @@ class Tangent:
         if sp.issparse(seed) and shape[0] * max(shape[1], function.size) <= _SMALL:
             seed = seed.toarray()
         elif seed.ndim == 2 and shape[0] * max(shape[1], function.size) > _SMALL:
-            seed = sp.csr_array(seed)
+            seed = by_rows(seed)
         total = sp.csr_array(shape) if sp.issparse(seed) else np.zeros(shape)
         for block in function.blocks:
             pulled = block.pull(seed)
@@ -159,8 +159,8 @@ class Tangent:
     def rows(self) -> Matrix:
         if not any(map(sp.issparse, self._rows)):
             empty = np.zeros((0, len(self.point.x)))
-            return sp.csr_array(np.vstack([empty, *self._rows]))
-        return sp.vstack(list(map(sp.csr_array, self._rows)), format="csr")
+            return by_rows(np.vstack([empty, *self._rows]))
+        return sp.vstack(list(map(by_rows, self._rows)), format="csr")
 
     @cached_property
     def _reads(self) -> Matrix:

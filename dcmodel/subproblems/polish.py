@@ -25,10 +25,13 @@ class _Polished(NamedTuple):
     size: float  # of the objective
 
 
-def polish(program: Program, x: Array) -> Array:
-    """A nearby feasible point that is no worse and exact on its face; else x itself."""
+def polish(program: Program, x: Array, strict: bool = False) -> Array:
+    """A nearby feasible point that is no worse and exact on its face; else x itself.
+
+    `strict` holds only the kinks and rows that x is on, and none that it is near.
+    """
     best, least, merit = x, np.inf, program.merit(x)
-    for tolerance in (NEAR, 1e-8, 1e-4, 1e-10):
+    for tolerance in (1e-13,) if strict else (NEAR, 1e-8, 1e-4, 1e-10):
         try:
             y, settled, size = _newton(program, program.region.clip(x), tolerance)
         except NoStep:

@@ -44,11 +44,13 @@ def _simplex_alone(monkeypatch):
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")  # Clarabel's, by cvxpy
 @pytest.mark.parametrize("feasible_set", SETS)
 @pytest.mark.parametrize("loss", LOSSES)
-def test_a_convex_model_reaches_the_optimum(loss, feasible_set):
+@pytest.mark.parametrize("ridge", [0, 2])
+def test_a_convex_model_reaches_the_optimum(loss, feasible_set, ridge):
     case = list(LOSSES).index(loss) + list(SETS).index(feasible_set)
     w, b = cp.Variable(M), cp.Variable()
     fit = LOSSES[loss]((sp.csc_array(X) if case % 2 else X) @ w + b)
     penalty = cp.norm1(w) + (cp.norm1(cp.diff(w)) / 4 if case % 3 == 0 else 0)
+    penalty += ridge * cp.sum_squares(w)
     constraints = SETS[feasible_set](w)
     result = dc.Model(fit, penalty, constraints, gamma=0.06).solve()
     problem = cp.Problem(cp.Minimize(fit + 0.06 * penalty), constraints)
