@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros, row_maxima
+from dcmodel.arrays import Array, dense, nonzeros, row_maxima, scale_rows
 from dcmodel.pieces.tangent import Tangent
 
 MOST = 500  # multipliers fitted at once
 _MOST_ENTRIES = 1e7  # in the dense matrix of their rows
+_SMALL = 100_000  # a matrix with no more entries is faster dense
 
 
 class TwoWayKinks(NamedTuple):
@@ -34,15 +35,16 @@ def two_way_kinks(gradients: Array, t: Tangent | None) -> TwoWayKinks | None:
         return None
     # max(a, b) = (a + b)/2 + |a - b|/2, and |a| = max(a, -a).
     first = np.cumsum(t.sizes) - t.sizes
-    a, b = t.rows[first], t.rows[first + t.take] * (2 * t.take - 1)[:, None]
-    half = ((a - b) / 2).tocsr()
-    alone = np.diff(half.indptr) <= 1
+    rows = t.rows.toarray() if t.candidates * size <= _SMALL else t.rows
+    a, b = rows[first], scale_rows(2 * t.take - 1, rows[first + t.take])
+    half = (a - b) / 2
+    alone = (half != 0).sum(axis=1) <= 1
     if (~alone).sum() > MOST or (~alone).sum() * size > _MOST_ENTRIES:
         return None
     weights = t.weights.toarray()
     centres = gradients + weights @ ((a + b) / 2)
     widths = weights[:, alone] @ abs(half[nonzeros(alone)])
-    rows = half[nonzeros(~alone)].toarray()
+    rows = dense(half[nonzeros(~alone)])
     return TwoWayKinks(centres, rows, weights[:, ~alone], widths)
 
 

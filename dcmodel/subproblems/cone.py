@@ -73,7 +73,7 @@ class ConeProgram:
                 if hasty and self.cost.l1.any() and moved < 1e-7:
                     return solution
                 before = solution.x
-            gain, l1 = self._gains(solution.reduced, working), solution.reduced.l1
+            gain, l1 = self.gains(solution.reduced, working), solution.reduced.l1
             if self.groups is not None:
                 l1 = l1 + self.groups.weight
             if rounds > 2 and gain.max() > 0:  # chained rows would admit few at a time
@@ -89,7 +89,7 @@ class ConeProgram:
             else:
                 return solution
 
-    def _gains(self, reduced: Cost, working: Array) -> Array:
+    def gains(self, reduced: Cost, working: Array) -> Array:
         """How fast the Lagrangian falls as each resting column moves."""
         (linear, l1), rest = reduced, np.clip(0.0, self.lower, self.upper)
         outside = (self.lower < self.upper) & ~working

@@ -1,5 +1,7 @@
 """The conic working set: compile once, give Clarabel few columns, price the rest."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -13,6 +15,7 @@ from dcmodel.structure.penalty import Groups
 from dcmodel.structure.program import Program
 from dcmodel.subproblems.backend import Backend
 from dcmodel.subproblems.cone import SOLVED, ConeProgram, Cost, Solution
+from dcmodel.subproblems.parts import Parts
 from dcmodel.subproblems.scaled import FAR, PROXIMAL, ScaledProblem, Terms, unbounded
 
 
@@ -105,10 +108,8 @@ class Compiled(ScaledProblem):
         resting = (z == 0) & ((np.abs(linear) < l1) | is_walled & (linear == 0))
         promise = np.abs(self._prices + linear) / np.where(l1 > 0, l1, 1.0)
         resting[largest_entries(resting * promise, 10)] = False
-        groups = program.penalty.groups
-        if program.gamma and groups.weight.any():
-            weight = program.gamma / self.size * groups.weight * self.units
-            cone.groups = Groups(wide(groups.label, -1).astype(int), wide(weight))
+        if cone.groups is not None:
+            groups = program.penalty.groups
             resting = np.where(groups.label < 0, resting, groups.norms(z) == 0)
         hasty = program.can_polish and proximal > 0
         solution = cone.solve(wide(~resting, 1.0) > 0, program.time_left, hasty)
@@ -117,12 +118,38 @@ class Compiled(ScaledProblem):
         return self._answer(program, solution)
 
     def solve_on(
-        self, program: Program, terms: Terms, H: Matrix, linear: Array, working: Array
+        self,
+        program: Program,
+        terms: Terms,
+        H: Matrix,
+        linear: Array,
+        working: Array,
+        rounds: int = 0,
     ) -> Answer:
-        """The same on the columns marked alone, with ½zᵀHz + linear @ z added."""
-        cone = self._cone(program, terms, H, linear)
-        columns = self._wide(working, 1.0) > 0
-        return self._answer(program, cone.solve_on(columns, program.time_left()))
+        """The same on the columns marked alone, with ½zᵀHz + linear @ z added.
+
+        With `rounds`, on all that seem to gain: it adds them so many times, and then
+        takes every column. Parts that are left out are priced at 0, which is a guess.
+        """
+        whole, columns = self._cone(program, terms, H, linear), self._wide(working) > 0
+        is_own = self._wide(1.0) > 0
+        if self.has_rest:
+            columns[self.rest_column] = True
+        for left in range(rounds, -1, -1):
+            reached, rows, cones = self._parts.reached(columns)
+            cone = replace(whole, A=whole.A[rows], b=whole.b[rows], cones=cones)
+            solution = cone.solve_on(reached, program.time_left())
+            more = is_own & ~columns
+            if solution.status in SOLVED:
+                more &= cone.gains(solution.reduced, reached) > 0
+            if not more.any():
+                break
+            columns |= more if left > 1 else is_own
+        return self._answer(program, solution)
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts(self.A, self.P, self.cones, self._wide(1.0) > 0)
 
     def _cone(
         self, program: Program, terms: Terms, H: Matrix, linear: Array
@@ -133,6 +160,10 @@ class Compiled(ScaledProblem):
             budget.linear[self.rest_column] = 1.0
         H, start = sp.coo_array(H), self.own.start
         added = sp.csc_array((H.data, (start + H.row, start + H.col)), self.P.shape)
+        groups, norms = program.penalty.groups, None
+        if program.gamma and groups.weight.any():
+            weight = program.gamma / self.size * groups.weight * self.units
+            norms = Groups(wide(groups.label, -1).astype(int), wide(weight))
         return ConeProgram(
             self.P + added,
             Cost(self.c + wide(terms.cost.linear + linear), wide(terms.cost.l1)),
@@ -143,6 +174,7 @@ class Compiled(ScaledProblem):
             wide(region.upper / self.units, np.inf),
             budget,
             terms.room,
+            norms,
         )
 
     def _answer(self, program: Program, solution: Solution) -> Answer:

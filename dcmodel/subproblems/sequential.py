@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros, selector
-from dcmodel.graph.point import Evaluation
+from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.structure.program import Program
 from dcmodel.structure.working import DENSE_LIMIT
@@ -24,6 +24,8 @@ _ITERATIONS = 40
 _MOVES = 1e-6  # in units: a column whose proximal gradient step is longer enters
 _SETTLED = 1e-3  # and after a Newton step this short, the polish can finish
 _BATCH = 20
+_FEW = 600  # columns, which a gradient step takes all at once
+_ROUNDS = 5  # of pricing in a gradient step, before it takes every column
 
 
 class Sequential(Backend):
@@ -85,7 +87,10 @@ class _Model:
         """The columns outside the working set that a gradient step moves the most."""
         if working.all():
             return ~working
-        y = self._minimiser(x, sp.eye_array(len(x)), np.ones(len(x), bool))
+        # Differences pass prices along a chain, so they would admit few at a time.
+        is_chained = any(a.polyhedral for a in atoms_in(self.program.penalty.g_rest))
+        start = working | (len(x) <= _FEW or is_chained)
+        y = self._minimiser(x, sp.eye_array(len(x)), start, _ROUNDS)
         move = np.abs(y / self.units) * ~working
         move = np.fmax(move, self.groups.norms(move)) * ~working
         chosen = largest_entries(move - _MOVES, max(_BATCH, len(nonzeros(x))))
@@ -123,10 +128,12 @@ class _Model:
         entrywise = self.compiled.size * (linear @ z + l1 @ abs(z))
         return self.loss.value(x) + rest + entrywise
 
-    def _minimiser(self, x: Array, H: Matrix, working: Array) -> Array:
+    def _minimiser(self, x: Array, H: Matrix, working: Array, rounds: int = 0) -> Array:
         slope = self.loss.gradient(x) * self.units / self.compiled.size
         linear = slope - H @ (x / self.units)
-        answer = self.compiled.solve_on(self.program, self.terms, H, linear, working)
+        answer = self.compiled.solve_on(
+            self.program, self.terms, H, linear, working, rounds
+        )
         if answer.status not in SOLVED:
             raise Unsuited
         return answer.x

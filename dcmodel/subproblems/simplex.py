@@ -127,8 +127,8 @@ def _minimise(
         if gain.max() > 1e-10:
             entering = largest_entries(gain + _NEARLY * l1, max(20, len(held) // 4))
         elif (np.abs(x - before) <= _CENTRED * units)[ridge > 0].all():
-            # Each idle row slows every run.
-            if len(held) > 1.3 * (kept := 40 + 7 * np.count_nonzero(vertex.z) // 4):
+            support = np.count_nonzero(vertex.z)
+            if len(held) > 1.3 * (kept := 40 + 7 * support // 4):  # idle rows are slow
                 basis.release(np.sort(np.argsort(-urge)[kept:]))
             return x
     raise Unsuited

@@ -6,6 +6,7 @@ import pytest
 
 import dcmodel as dc
 import oracles
+from dcmodel.subproblems.conic import Conic
 
 N, M = 80, 6
 rng = np.random.default_rng(0)
@@ -201,3 +202,17 @@ def test_quadratic_models_of_a_large_loss_reach_the_optimum_of_cvxpy(loss, form)
     assert result.objective == pytest.approx(problem.solve(cp.CLARABEL), abs=1e-7)
     assert 0 < np.count_nonzero(result[w]) < 40
     assert np.array_equal(result[w] != 0, np.abs(w.value) > 1e-5)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_resting_groups_and_differences_are_left_out_and_yet_priced(monkeypatch, fused):
+    monkeypatch.setattr(Conic, "step", lambda *_: pytest.fail("it saw the whole loss"))
+    rng = np.random.default_rng(2)
+    A, w = rng.normal(size=(30, 700)), cp.Variable(700)
+    loss = dc.squared_loss(A @ w, A[:, 300:304].sum(axis=1) + rng.normal(size=30) / 3)
+    penalty = cp.norm1(w) + cp.norm1(cp.diff(w)) if fused else 2 * cp.sum(pairs(w))
+    constraints = [cp.sum(w) == 2, cp.norm(w[300:302]) <= 0.5]
+    result = dc.Model(loss, penalty, constraints, gamma=0.2).solve()
+    problem = cp.Problem(cp.Minimize(loss + 0.2 * penalty), constraints)
+    assert result.objective == pytest.approx(problem.solve(cp.CLARABEL), abs=1e-7)
+    assert np.count_nonzero(result[w]) < 100
