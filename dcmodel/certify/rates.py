@@ -116,17 +116,16 @@ class Rates:
 
     def scale(self, wanted: Array) -> Array:
         """`scales[wanted]`, from the working set alone where that is possible."""
+        own = None if len(self.rows) else self._scale_without_rows(wanted)
+        return self.scales[wanted] if own is None else own
+
+    def _scale_without_rows(self, wanted: Array) -> Array | None:
+        """The same with no rows, which can only raise it. None if it is not cheap."""
         program, loss = self.program, self.program.smooth_loss
-        if (
-            loss
-            and self.is_plain
-            and not len(self.rows)
-            and len(wanted) <= _FEW_ENTRIES
-        ):
-            own = loss.sensitivity(self.x, wanted) * program.resolution[wanted]
-            if own.all():
-                return own + cancelled_terms(program, self.point)[wanted]
-        return self.scales[wanted]
+        if not (loss and self.is_plain and len(wanted) <= _FEW_ENTRIES):
+            return None
+        own = loss.sensitivity(self.x, wanted) * program.resolution[wanted]
+        return own + cancelled_terms(program, self.point)[wanted] if own.all() else None
 
     @cached_property
     def scales(self) -> Array:
@@ -158,6 +157,10 @@ class Rates:
             residual = (rate / least / self.program.resolution[falling]).max()
         if residual <= min(tolerance / 10, 100 * MARGINAL):
             return BoxTest(float(residual), descent, multiplier)
+        if len(self.rows) and (own := self._scale_without_rows(falling)) is not None:
+            residual = (rate / own).max()
+            if residual <= min(tolerance, MARGINAL):
+                return BoxTest(float(residual), descent, multiplier)
         residual = float((rate / self.scale(falling)).max())
         residual = np.inf if np.isnan(residual) else residual
         return BoxTest(residual, descent, multiplier, residual > MARGINAL)

@@ -144,6 +144,10 @@ class Declaration:
             program.shared["working"] = previous.working
         return program
 
+    def compiled_penalty(self) -> Penalty:
+        self._read_parameters()
+        return self._read_penalty()
+
     def _read_level(self) -> float:
         level = float(self._compile(self.level).offset[0])
         if not np.isfinite(level) or (level < 0 and not self.constrained):

@@ -1,6 +1,6 @@
 """A compiled penalty: its part that acts on single entries of x, and the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -245,8 +245,8 @@ class Penalty:
         net = net * (net > _CANCELLED * l1)
         return np.where(moved, net, l1), np.where(moved, 0.0, slope)
 
-    def retuned(self) -> Separable | None:
-        """The whole penalty, after a change to Parameters that only set its formulas.
+    def retuned(self, recompile: Callable[[], "Penalty"]) -> "Penalty | None":
+        """This penalty after a change to Parameters that only set its formulas.
 
         A path spends longer compiling than solving, unless it takes this short cut.
         """
@@ -261,8 +261,24 @@ class Penalty:
                 return None
             folds.append(fold._replace(parameters=parameters))
         xi = sum((fold.initial_slope() for fold in folds), q.l1)
-        is_lost = np.count_nonzero(xi < self._least_xi)
-        return None if is_lost else Separable(xi, q.l1, folds)
+        if np.count_nonzero(xi < self._least_xi):
+            return None
+        return _Retuned(self, Separable(xi, q.l1, folds), recompile)
+
+
+class _Retuned(Penalty):
+    """A separable penalty whose graphs are compiled only if they are asked for."""
+
+    def __init__(
+        self, old: Penalty, separable: Separable, recompile: Callable[[], Penalty]
+    ) -> None:
+        self.separable, self._recompile = separable, recompile
+        self.g_rest, self.h_rest, self._excesses = old.g_rest, old.h_rest, old._excesses
+        self.nonneg, self.is_separable, self.couples_entries = old.nonneg, True, False
+        self.constant, self._least_xi = old.constant, old._least_xi
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._recompile(), name)
 
 
 def weights(block: Block) -> Array:

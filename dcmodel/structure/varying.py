@@ -33,6 +33,7 @@ class Varying:
         self.declaration, self.parameter = declaration, parameter
         in_loss = any(parameter is known for known in declaration.loss.parameters())
         self._reused = solves >= _MANY and not in_loss
+        self._only_tunes = declaration.only_tunes(parameter)
         attributes = {name for name, is_set in parameter.attributes.items() if is_set}
         self._takes_any_positive = attributes <= {"nonneg", "pos"}
         self._original = parameter.value
@@ -64,23 +65,25 @@ class Varying:
         parameter.save_value(array)
 
     def program_at(self, value: Any) -> Program:
+        """The program, which holds only while the Parameter keeps this value."""
         self.assign(value)
-        self._program = self.declaration.program(self._program, self._reused)
+        last, declaration, penalty = self._program, self.declaration, None
+        if last and self._only_tunes:
+            penalty = last.penalty.retuned(declaration.compiled_penalty)
+        if last and penalty:
+            parts = last.layout, last.loss, penalty, last.region, last.gamma, last.beta
+            self._program = Program(*parts, last.shared)
+        else:
+            self._program = declaration.program(last, self._reused)
         return self._program
 
     def stages(self, first: Program, values: Iterable[Any]) -> Iterator[Stage]:
         """While only γ and the numbers in an entrywise penalty differ from `first`."""
-        program, formulas = first, first.entrywise.formulas
-        only_tunes = self.declaration.only_tunes(self.parameter)
+        formulas = first.entrywise.formulas
         for value in values:
-            self.assign(value)
-            if only_tunes and (retuned := program.penalty.retuned()):
-                penalty = retuned.scaled(program.gamma)
-            else:
-                program = self.program_at(value)
-                if program.shared is not first.shared or not program.entrywise:
-                    return
-                if (penalty := program.entrywise).formulas != formulas:
-                    return
+            program = self.program_at(value)
+            q, shares_loss = program.entrywise, program.shared is first.shared
+            if not (shares_loss and q and q.formulas == formulas):
+                return
             constant = program.loss.offset[0] + program.gamma * program.penalty.constant
-            yield Stage(value, penalty, float(constant))
+            yield Stage(value, q, float(constant))
