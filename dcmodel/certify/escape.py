@@ -19,6 +19,7 @@ from dcmodel.subproblems.face import Face
 
 _SATURATED = 15.0  # exp(-15) is about the tolerance
 _MOST_COLUMNS = 2000  # the null space below is dense
+_CLEARLY = 1e-5  # a reciprocal condition number that a Gram matrix can still show
 _ENDLESS = 1e9  # a ray still in W after its margins have grown this much has no end
 _BISECTIONS = 90  # enough to narrow _ENDLESS down to rounding error
 _NOISE = 1e-12  # in units: what the linear algebra leaves in place of a zero
@@ -48,7 +49,8 @@ def _is_saturated(program: Program, x: Array) -> bool:
         point = Evaluation(x)
         rows = ((atom, point.rows(atom)) for atom in atoms_in(program.convex))
     for atom, u in rows:
-        if np.ptp(u) + np.abs(u).max() > _SATURATED:  # a cheap bound on the margins
+        most = np.ptp(u) if isinstance(atom, LogSumExp) else np.abs(u).max()
+        if most > _SATURATED:  # a cheap bound on the margins
             margins = _margins(atom, u)
             if margins is not None and margins[1].max() > _SATURATED:
                 return True
@@ -65,11 +67,11 @@ def escape_direction(program: Program, x: Array) -> Array | None:
     if not 0 < len(columns) <= _MOST_COLUMNS:
         return None
     pinned, growing = _atom_rows(face.tangent, columns)
-    if not len(growing):
+    if not len(growing) or _leaves_no_move(pinned, program.units[columns]):
         return None
     equalities, walls = _constraint_rows(program.region, face, flat)
     move = _widest_move(
-        pinned=np.vstack([pinned, equalities]),
+        pinned=np.vstack([*map(dense, pinned), equalities]),
         growing=growing,
         walls=walls,
         slope=face.q[: len(face.free)][flat],
@@ -86,9 +88,16 @@ def escape_direction(program: Program, x: Array) -> Array | None:
     return direction if program.merit(x + direction) <= merit + rounding else None
 
 
-def _atom_rows(t: Tangent, columns: Array) -> tuple[Array, Array]:
+def _leaves_no_move(pinned: list[Matrix], units: Array) -> bool:
+    """Have these rows clearly full rank? That is quicker to see than a null space."""
+    gram = sum(dense(rows.T @ rows) for rows in pinned) * np.outer(units, units)
+    R, failed = la.lapack.dpotrf(gram)
+    return not failed and la.lapack.dtrcon(R)[0] > _CLEARLY
+
+
+def _atom_rows(t: Tangent, columns: Array) -> tuple[list[Matrix], Array]:
     """Forms that must not move (ties, curved terms), and the saturated margins."""
-    pinned, growing = [dense(t.rows[:, columns])], [np.zeros((0, len(columns)))]
+    pinned, growing = [t.rows[:, columns]], [np.zeros((0, len(columns)))]
     for atom, seed, *_ in t.visits:
         if atom.polyhedral:
             continue
@@ -102,8 +111,8 @@ def _atom_rows(t: Tangent, columns: Array) -> tuple[Array, Array]:
             live &= ~far
         elif isinstance(atom, Entrywise):
             live &= atom.curvature(u) != 0
-        pinned.append(dense(J[np.flatnonzero(live)]))
-    return np.vstack(pinned), np.vstack(growing)
+        pinned.append(J[np.flatnonzero(live)])
+    return pinned, np.vstack(growing)
 
 
 def _constraint_rows(region: Region, face: Face, flat: Array) -> tuple[Array, Array]:

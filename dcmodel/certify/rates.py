@@ -10,7 +10,8 @@ from dcmodel.arrays import Array, dense, nonzeros, support_of
 from dcmodel.certify.prices import MOST, fit_prices, two_way_kinks
 from dcmodel.certify.scales import cancelled_terms, gradient_scales
 from dcmodel.graph.atoms import Opaque
-from dcmodel.graph.linear import Linear, stack
+from dcmodel.graph.joining import stack
+from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import TIE, Tangent

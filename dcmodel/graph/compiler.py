@@ -33,7 +33,8 @@ from dcmodel.graph.atoms import (
     Quadratic,
 )
 from dcmodel.graph.fusion import add, fuse
-from dcmodel.graph.linear import Linear, stack
+from dcmodel.graph.joining import stack
+from dcmodel.graph.linear import Linear
 from dcmodel.terms.atoms import Excess, Folded, TopSum, Trimmed, whole_number
 from dcmodel.terms.formulas import ExcessOf
 from dcmodel.terms.functions import Function, Square, function_of

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dcmodel.graph.atoms import Atom, Entrywise
-from dcmodel.graph.linear import Block, Linear, join, stack
+from dcmodel.graph.joining import join, stack
+from dcmodel.graph.linear import Block, Linear
 
 _FEW = 8  # sums of more terms than this are fused
 

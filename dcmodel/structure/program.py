@@ -14,8 +14,9 @@ from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.structure.layout import Layout
-from dcmodel.structure.penalty import Fold, Penalty, Separable
+from dcmodel.structure.penalty import Penalty
 from dcmodel.structure.region import FEASIBLE, Region
+from dcmodel.structure.separable import Fold, Separable
 from dcmodel.structure.smooth import Smooth
 from dcmodel.structure.units import natural_units, resolution
 from dcmodel.structure.working import WorkingSet

@@ -14,7 +14,8 @@ from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Largest, Norm, Opaque
 from dcmodel.graph.compiler import Compiler
 from dcmodel.graph.export import cone_constraint
-from dcmodel.graph.linear import Block, Input, Linear, stack
+from dcmodel.graph.joining import stack
+from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation
 
 FEASIBLE = 1e-9  # how far a row may be violated, relative to the size of its terms

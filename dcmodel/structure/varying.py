@@ -8,8 +8,8 @@ import numpy as np
 
 from dcmodel.errors import ModelError
 from dcmodel.structure.declaration import Declaration
-from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
+from dcmodel.structure.separable import Separable
 
 _MANY = 20  # solves; fewer do not repay a factorisation of a wide matrix
 

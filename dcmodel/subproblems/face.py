@@ -14,7 +14,7 @@ from dcmodel.arrays import (
     selector,
 )
 from dcmodel.graph.atoms import Norm, Opaque
-from dcmodel.graph.linear import stack
+from dcmodel.graph.joining import stack
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.tangent import Tangent
 from dcmodel.structure.program import Program

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros
-from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
+from dcmodel.structure.separable import Separable
 from dcmodel.structure.smooth import Room
 from dcmodel.subproblems.quadratic import (
     Rows,

@@ -6,8 +6,8 @@ It only proposes points, and gives up where a bound other than 0 gets in the way
 import numpy as np
 
 from dcmodel.arrays import Array, nonzeros
-from dcmodel.structure.penalty import Separable
 from dcmodel.structure.program import Program
+from dcmodel.structure.separable import Separable
 from dcmodel.subproblems.inverse import Inverse
 
 _STEPS = 80  # for one value, and four more for each nonzero entry

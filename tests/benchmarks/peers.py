@@ -145,7 +145,12 @@ def pycasso(problem):
     return min(map(accurate, ("naive", "covariance")), key=lambda run: run[0])
 
 
-def skglm(problem, repeats=5):
+def skglm_from_the_same_array(problem):
+    """Time skglm with the change of layout that its estimators make on each fit."""
+    return skglm(problem, prepared=False)
+
+
+def skglm(problem, repeats=5, prepared=True):
     """Time skglm with warm starts, already compiled and given its preferred layout."""
     from skglm import datafits, penalties, solvers
 
@@ -156,9 +161,10 @@ def skglm(problem, repeats=5):
     # ProxNewton, the usual choice for a logistic loss, stalls on these penalties.
     solver = solvers.AndersonCD(tol=RESIDUAL, max_iter=1000, fit_intercept=False)
     layout = sparse.csc_matrix if sparse.issparse(problem.X) else np.asfortranarray
-    X, y = layout(problem.X), problem.y
+    given, y = layout(problem.X) if prepared else problem.X, problem.y
 
     def solve(lams):
+        X = layout(given)
         w, fit, points = np.zeros(X.shape[1]), np.zeros(len(y)), []
         for lam in lams:
             w = solver.solve(X, y, datafit(), penalty(lam, problem.a), w, fit)[0]

@@ -26,7 +26,9 @@ SMALLER = [
     Case("squared", "scad", 1000, 2000, "simplex"),
     Case("logistic", "mcp", 1000, 5000, depth=0.4),
     Case("squared", "mcp", 10_000, 50_000, entries=500_000),
+    Case("squared", "mcp", 500, 2000, "sum", values=100),
     Case("quantile", "mcp", 200, 500, "sum", depth=0.5),
+    Case("hinge", "scad", 2000, 50, "box", depth=0.3),
 ]
 
 

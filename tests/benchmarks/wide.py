@@ -112,6 +112,7 @@ def _synthetic(size, seed):
     for penalty in STRUCTURED:
         yield job("squared", penalty)
         yield job("logistic", penalty, "box")
+        yield job("hinge", penalty)
     for cone in CONES:
         yield job("squared", "mcp", cone=cone)
     for loss, region in [
