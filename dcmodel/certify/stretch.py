@@ -103,7 +103,7 @@ class Stretch:
         count = _leading((excess <= error).all(axis=1))
         ties = ~(excess[:count] <= -error[:count]).all(axis=0)
 
-        urge = self._nearness
+        urge = self._nearness.copy()
         urge[columns] = np.maximum(excess[-1] + _CLOSE * own[-1], 0.0)
         urge[columns] += excess[count:].max(axis=0, initial=0.0)
         urge[self.working.columns] = 0.0
@@ -147,7 +147,8 @@ class Stretch:
     def _excess(self, gradient: Array, radii: Array, xi: Array) -> Array:
         """At most how far each column outside the working set is past its threshold.
 
-        It overwrites the gradient, since these arrays are large.
+        It overwrites the gradient, since these arrays are large, and notes how near
+        each column is at the last point.
         """
         if self.smooth.has_direct_terms:
             gradient += self.smooth.linear

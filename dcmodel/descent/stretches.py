@@ -66,7 +66,6 @@ def _proposals(
     crowded = np.count_nonzero(x) + _ENTERING * np.count_nonzero(x == 0)
     for value, penalty, _ in stages:
         try:
-            first.time_left()
             tracker = tracker or Tracker(first, penalty, x)
             if (y := tracker.step(penalty)) is None:
                 program = replace(varying.program_at(value), deadline=first.deadline)

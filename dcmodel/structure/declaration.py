@@ -94,7 +94,8 @@ class Declaration:
 
     def only_tunes(self, parameter: cp.Parameter) -> bool:
         """Does it do nothing but set numbers in the penalty's formulas?"""
-        return id(parameter) not in self._moves_graphs
+        may_be_read = any(isinstance(p, cp.CallbackParam) for p in self.parameters)
+        return id(parameter) not in self._moves_graphs and not may_be_read
 
     def _start_compiler(self) -> None:
         self._source = Input(self.layout.size)

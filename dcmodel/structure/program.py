@@ -98,7 +98,7 @@ class Program:
         return None if extra is None else loss.plus(self.gamma, extra)
 
     @cached_property
-    def entrywise(self) -> Any:
+    def entrywise(self) -> Separable | None:
         """γP less its constant, as a `Separable` with any ridge in it; or None."""
         penalty, q = self.penalty, self.penalty.separable
         if penalty.h_rest.blocks:

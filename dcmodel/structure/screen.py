@@ -18,7 +18,7 @@ class Screen:
         self._pulled, self._overlaps = np.zeros((0, columns)), np.zeros((0, 0))
 
     def estimate(self, s: Array, factor: float = 1.0) -> tuple[Array, Array]:
-        """factor * s @ A, and r: entry i is off by at most r times column i's norm.
+        """factor * s @ A, and r: its entry i is off by at most r x column i's norm.
 
         The part of s outside the basis is bounded by Cauchy-Schwarz. Each row of a
         matrix s gets its own estimate.

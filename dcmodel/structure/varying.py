@@ -1,6 +1,7 @@
 """One model at other values of a Parameter."""
 
 from collections.abc import Iterable, Iterator
+from operator import is_
 from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
@@ -34,6 +35,8 @@ class Varying:
         in_loss = any(parameter is known for known in declaration.loss.parameters())
         self._reused = solves >= _MANY and not in_loss
         self._only_tunes = declaration.only_tunes(parameter)
+        self._others = [p for p in declaration.parameters if p is not parameter]
+        self._seen: list[Any] = []
         attributes = {name for name, is_set in parameter.attributes.items() if is_set}
         self._takes_any_positive = attributes <= {"nonneg", "pos"}
         self._original = parameter.value
@@ -68,7 +71,9 @@ class Varying:
         """The program, which holds only while the Parameter keeps this value."""
         self.assign(value)
         last, declaration, penalty = self._program, self.declaration, None
-        if last and self._only_tunes:
+        # A user's code runs between values, and may have set other Parameters.
+        before, self._seen = self._seen, [other.value for other in self._others]
+        if last and self._only_tunes and all(map(is_, before, self._seen)):
             penalty = last.penalty.retuned(declaration.compiled_penalty)
         if last and penalty:
             parts = last.layout, last.loss, penalty, last.region, last.gamma, last.beta
@@ -79,11 +84,12 @@ class Varying:
 
     def stages(self, first: Program, values: Iterable[Any]) -> Iterator[Stage]:
         """While only γ and the numbers in an entrywise penalty differ from `first`."""
+        assert first.entrywise is not None
         formulas = first.entrywise.formulas
         for value in values:
             program = self.program_at(value)
             q, shares_loss = program.entrywise, program.shared is first.shared
-            if not (shares_loss and q and q.formulas == formulas):
+            if q is None or not shares_loss or q.formulas != formulas:
                 return
             constant = program.loss.offset[0] + program.gamma * program.penalty.constant
             yield Stage(value, q, float(constant))

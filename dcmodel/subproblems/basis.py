@@ -1,7 +1,7 @@
 """A HiGHS model of a linear program's dual, with a row for each entry of x held.
 
 Successive subproblems differ only in costs and bounds, so the simplex method keeps its
-basis from one to the next. It needs a few pivots, and ends on an exact vertex.
+basis from one to the next. It ends on an exact vertex.
 """
 
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ _OPTIONS: dict[str, Any] = {
     "dual_feasibility_tolerance": 1e-10,
     "small_matrix_value": 1e-12,
 }
+_PIVOTS = 30  # for each row; a run that needs more is probably cycling
 FAR = 1e3  # in units: HiGHS may fail if most costs are larger
 
 
@@ -118,6 +119,8 @@ class Basis:
         highs.changeColsCost(count, columns, kinks.at.ravel())
         highs.changeColsBounds(count, columns, kinks.below.ravel(), kinks.above.ravel())
         highs.setOptionValue("time_limit", highs.getRunTime() + seconds)
+        pivots = self.dual.count + _PIVOTS * (50 + highs.getNumRow())
+        highs.setOptionValue("simplex_iteration_limit", pivots)
         highs.run()
         if (status := highs.getModelStatus()) == highspy.HighsModelStatus.kUnbounded:
             return None

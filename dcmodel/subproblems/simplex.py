@@ -26,6 +26,8 @@ _NEARLY = 0.06  # an entry within this share of its l1 weight comes with those p
 _ENDS = np.r_[-np.geomspace(1e2, 1e-5, 13), 0.0, np.geomspace(1e-5, 1e2, 13)]
 _CENTRED = 1e-4  # the chords need not move again after a step this short
 _ROUNDS = 200
+_FAILURES = 2  # after so many, Clarabel takes every step
+_FEW_KINKS = 30  # with fewer to spare beside the nonzeros, Clarabel beats the chords
 
 
 class Simplex(Backend):
@@ -35,6 +37,7 @@ class Simplex(Backend):
     def __init__(self) -> None:
         self._basis: Basis | None = None
         self._key: tuple[object, ...] = ()
+        self._failures = 0
 
     @staticmethod
     def suits(program: Program) -> bool:
@@ -47,7 +50,9 @@ class Simplex(Backend):
         return bool(atoms or (len(program.region.b) and not ridge.any()))
 
     def cost(self, program: Program) -> float:
-        return 8 + program.data_size / 2e3
+        ridge = _split(program, program.convex)[1]
+        runs = 4 if ridge is not None and ridge.any() else 1
+        return runs * (8 + program.data_size / 2e3)
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         straight, ridge = _split(program, program.convex)
@@ -56,11 +61,18 @@ class Simplex(Backend):
         key: tuple[object, ...] = program.loss, program.region.curved, is_curved
         if _split(program, rest)[0].blocks:
             key += program.penalty.g, program.gamma
-        basis = self._basis
-        if basis is None or key != self._key or not _is_near(program, basis.origin, x):
-            basis = _start(program, straight, x, is_curved)
-            self._basis, self._key = basis, key
-        if (y := _minimise(program, piece, basis, ridge)) is None:
+        if key != self._key:
+            self._basis, self._key, self._failures = None, key, 0
+        if self._failures == _FAILURES:
+            raise Unsuited
+        if self._basis is None or not _is_near(program, self._basis.origin, x):
+            self._basis = _start(program, straight, x, is_curved)
+        try:
+            y = _minimise(program, piece, self._basis, ridge)
+        except Unsuited:
+            self._basis, self._failures = None, self._failures + 1
+            raise
+        if y is None:
             return None
         # At a degenerate vertex, some entries are zero only to rounding.
         if ((y != 0) & (np.abs(y) < 1e-9 * program.units)).any():
@@ -119,6 +131,9 @@ def _minimise(
             if not np.setdiff1d(entering := nonzeros(walls.any(axis=1)), held).size:
                 return None
             continue
+        support = np.count_nonzero(vertex.z)
+        if ridge.any() and basis.dual.count - support < _FEW_KINKS:
+            raise Unsuited
         before, x = x, basis.origin.copy()
         inside = x[held] + vertex.z * units[held]
         x[held] = np.select(list(vertex.shares[:, :2].T != 0), bounds[held].T, inside)
@@ -127,7 +142,6 @@ def _minimise(
         if gain.max() > 1e-10:
             entering = largest_entries(gain + _NEARLY * l1, max(20, len(held) // 4))
         elif (np.abs(x - before) <= _CENTRED * units)[ridge > 0].all():
-            support = np.count_nonzero(vertex.z)
             if len(held) > 1.3 * (kept := 40 + 7 * support // 4):  # idle rows are slow
                 basis.release(np.sort(np.argsort(-urge)[kept:]))
             return x

@@ -31,7 +31,7 @@ class Tracker:
         self.gram, at_zero = fit.gram
         self.order = order = np.argsort(x == 0, kind="stable")
         self.columns = columns = program.working.columns[order]
-        self.ridge = smooth.ridge
+        self.ridge, self.time_left = smooth.ridge, program.time_left
         self.G = np.empty(self.gram.shape)  # the Hessian, but only the support's rows
         self.G[:size] = self.factor * self.gram[order[:size]].take(order, 1)
         self.G[np.diag_indices(int(size))] += self.ridge[columns[:size]]
@@ -52,6 +52,7 @@ class Tracker:
         gradient, linear, units, lower, upper = self.fields
         q = None
         for _ in range(_STEPS + 4 * len(self.u)):
+            self.time_left()
             u, sign, size = self.u, self.sign, len(self.u)
             if q is None:  # the support has changed
                 q = penalty.take(self.columns[:size])

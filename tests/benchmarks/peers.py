@@ -171,7 +171,7 @@ def skglm(problem, repeats=5, prepared=True):
             points.append(w.copy())
         return np.array(points)
 
-    solve([0.9 * largest_lam(problem.loss, X, y)])  # Compiles the kernels.
+    solve([0.9 * largest_lam(problem.loss, given, y)])  # Compiles the kernels.
     return timed(solve, problem.lams, repeats=repeats)
 
 

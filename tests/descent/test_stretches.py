@@ -169,3 +169,18 @@ def test_a_condition_sees_the_value_of_its_result():
     case, seen = Case(0), []
     case.model.path(case.lam, case.values, until=lambda _: seen.append(case.lam.value))
     assert seen == list(case.values)
+
+
+@pytest.mark.parametrize("role", ["ridge", "gamma"])
+def test_a_parameter_that_is_computed_from_the_varying_one_follows_it(role):
+    X, y = oracles.correlated_regression(0, 100, 600, 5, rho=0.3)
+    w, lam = cp.Variable(600), cp.Parameter(nonneg=True, value=1.0)
+
+    def objectives(other):
+        ridge, gamma = (other, 1.0) if role == "ridge" else (0.0, other)
+        loss = dc.squared_loss(X @ w, y) + ridge * cp.sum_squares(w)
+        model = dc.Model(loss, dc.mcp(w, lam, 30), gamma=gamma)
+        return model.path(lam, np.geomspace(1, 0.3, 12)).objectives
+
+    computed = cp.CallbackParam(lambda: lam.value / 2 + 0.5, nonneg=True)
+    assert objectives(computed) == pytest.approx(objectives(lam / 2 + 0.5), rel=1e-9)

@@ -6,6 +6,8 @@ import pytest
 import scipy.sparse as sp
 
 import dcmodel as dc
+from dcmodel.subproblems import simplex
+from dcmodel.subproblems.basis import Basis
 from dcmodel.subproblems.conic import Conic
 
 N, M = 40, 90  # more columns than are held at once
@@ -37,6 +39,9 @@ SETS = {
 
 @pytest.fixture
 def _simplex_alone(monkeypatch):
+    monkeypatch.setattr(
+        simplex, "_FEW_KINKS", -np.inf
+    )  # so that small cases get chords
     monkeypatch.setattr(Conic, "step", lambda *_: pytest.fail("Clarabel took a step"))
 
 
@@ -94,3 +99,13 @@ def test_many_rows_give_the_sample_quantile():
     y = np.random.default_rng(3).normal(size=20_001)
     b = cp.Variable()
     assert dc.Model(dc.quantile_loss(b, y)).solve()[b] == pytest.approx(np.median(y))
+
+
+def test_a_dense_support_vector_machine_is_left_to_clarabel(monkeypatch):
+    run, runs = Basis.run, []
+    monkeypatch.setattr(Basis, "run", lambda *args: runs.append(1) or run(*args))
+    w = cp.Variable(M)
+    loss = dc.hinge_loss(X @ w, Y > 0) + 0.01 * cp.sum_squares(w)
+    optimum = cp.Problem(cp.Minimize(loss)).solve(cp.CLARABEL)
+    assert dc.Model(loss).solve().objective == pytest.approx(optimum, abs=1e-7)
+    assert len(runs) < 6
