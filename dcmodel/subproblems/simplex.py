@@ -20,7 +20,7 @@ from dcmodel.subproblems.dual import Dual, has_dual
 from dcmodel.subproblems.polish import polish
 from dcmodel.subproblems.quadratic import Unsuited
 
-_ALL_AT_ONCE = 60  # columns
+_NARROW, _SMALL = 60, 20_000  # the most entries, and coefficients, to hold all at once
 _NEARLY = 0.06  # an entry within this share of its l1 weight comes with those past it
 # The ends of the chords, in units from the current point.
 _ENDS = np.r_[-np.geomspace(1e2, 1e-5, 13), 0.0, np.geomspace(1e-5, 1e2, 13)]
@@ -118,7 +118,7 @@ def _minimise(
     most = np.where(walls[:, 0] == 0, np.inf, slope + l1)
     x, curvature = piece.anchor, ridge * basis.worth
     needed = (x != 0) | (basis.origin != 0) | (walls[:, 0] > 0) | (walls[:, 1] < 0)
-    entering = nonzeros(needed | (len(x) <= _ALL_AT_ONCE))
+    entering = nonzeros(needed | (len(x) <= min(_NARROW, _SMALL / basis.dual.count)))
     for _ in range(_ROUNDS):
         held, pull = basis.hold(entering), curvature * x
         kinks = _bounds(walls[held])
