@@ -11,6 +11,8 @@ from dcmodel.results import Result, Status
 from dcmodel.structure.varying import Varying
 from dcmodel.subproblems.solver import Solver
 
+_MANY = 60  # nonzeros, past which a reduced loss is cheaper even in stretches
+
 
 def follow(
     varying: Varying, values: Array, x: Array | None, settings: Settings
@@ -27,7 +29,10 @@ def follow(
             for result in in_stretches(varying, program, x, rest, settings.tol):
                 yield result
                 done += 1
+                if len(result.support) > _MANY and varying.may_reduce_more:
+                    break
             x = result.x
+        varying.reduce_more()
 
 
 def _is_routine(driver: Driver) -> bool:

@@ -22,8 +22,7 @@ from dcmodel.structure.region import Region, implicit_constraints, read_region
 from dcmodel.structure.split import split
 from dcmodel.terms.atoms import Folded
 
-# With more variables, a working set is cheaper than a factorisation.
-_WIDEST, _WIDEST_IF_REUSED = 100, 600
+WIDEST = 100  # with more variables, a working set is cheaper than a factorisation
 
 
 class Declaration:
@@ -122,14 +121,14 @@ class Declaration:
         self._declare(*state["parts"])
 
     @np.errstate(all="ignore")
-    def program(self, previous: Program | None = None, reused: bool = False) -> Program:
+    def program(self, previous: Program | None = None, widest: int = WIDEST) -> Program:
         """The numeric problem now. It shares work with `previous` where it can.
 
-        `reused` says that its loss will serve many solves.
+        Tall least squares is reduced if it has up to `widest` variables.
         """
         self._read_parameters()
         level, compile = self._read_level(), self._compile
-        source = compile(self.loss), _WIDEST_IF_REUSED if reused else _WIDEST
+        source = compile(self.loss), widest
         if self._loss[0] != source:
             self._loss = source, reduce_tall(*source)
         if self._region is None:

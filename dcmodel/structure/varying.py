@@ -8,11 +8,12 @@ import cvxpy as cp
 import numpy as np
 
 from dcmodel.errors import ModelError
-from dcmodel.structure.declaration import Declaration
+from dcmodel.structure.declaration import WIDEST, Declaration
 from dcmodel.structure.program import Program
 from dcmodel.structure.separable import Separable
 
 _MANY = 20  # solves; fewer do not repay a factorisation of a wide matrix
+_WIDE, _WIDER = 400, 600  # the most variables to reduce: at once, and for hard values
 
 
 class Stage(NamedTuple):
@@ -33,7 +34,7 @@ class Varying:
             raise ModelError(f"{parameter} is not a Parameter of this model.")
         self.declaration, self.parameter = declaration, parameter
         in_loss = any(parameter is known for known in declaration.loss.parameters())
-        self._reused = solves >= _MANY and not in_loss
+        self._widest = _WIDE if solves >= _MANY and not in_loss else WIDEST
         self._only_tunes = declaration.only_tunes(parameter)
         self._others = [p for p in declaration.parameters if p is not parameter]
         self._seen: list[Any] = []
@@ -79,8 +80,17 @@ class Varying:
             parts = last.layout, last.loss, penalty, last.region, last.gamma, last.beta
             self._program = Program(*parts, last.shared)
         else:
-            self._program = declaration.program(last, self._reused)
+            self._program = declaration.program(last, self._widest)
         return self._program
+
+    @property
+    def may_reduce_more(self) -> bool:
+        return self._widest == _WIDE < self.declaration.layout.size <= _WIDER
+
+    def reduce_more(self) -> None:
+        """Later programs spend more on reducing the loss, since the values are hard."""
+        if self.may_reduce_more:
+            self._widest, self._program = _WIDER, None
 
     def stages(self, first: Program, values: Iterable[Any]) -> Iterator[Stage]:
         """While only γ and the numbers in an entrywise penalty differ from `first`."""

@@ -109,7 +109,7 @@ class Fit:
             )
             return self._rows
         if count > len(self._store):
-            capacity = min(2 * count + 200, len(working.place))
+            capacity = min(2 * count + 400, len(working.place))
             self._store = np.empty((capacity, self.design.size))
             self._store[:known] = self._rows
         self._store[known:count] = dense(fresh)

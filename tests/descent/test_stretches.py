@@ -137,6 +137,14 @@ def test_a_ridge_that_follows_the_parameter_does_not_end_stretches(monkeypatch, 
     assert next(solves) < 5
 
 
+def mcp_excess(X, y, W, lams):
+    """The largest violation of the first-order conditions along a path."""
+    gradients = (W @ X.T - y) @ X / len(y)
+    rates = np.maximum(lams[:, None] - np.abs(W) / 3, 0)
+    moving, resting = np.abs(gradients + np.sign(W) * rates), np.abs(gradients) - rates
+    return np.where(W, moving, resting).max()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_strongly_correlated_columns_meet_the_conditions_deep_in_a_path(seed):
     """Here solutions jump, and the Hessian on the support is often indefinite."""
@@ -145,12 +153,8 @@ def test_strongly_correlated_columns_meet_the_conditions_deep_in_a_path(seed):
     y = X[:, :6] @ np.tile([1, -1], 3) + rng.normal(size=120)
     w, lam, values = cp.Variable(900), cp.Parameter(), np.geomspace(0.5, 0.01, 40)
     path = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam)).path(lam, values)
-    W = path[w]
-    gradients = (W @ X.T - y) @ X / 120
-    rates = np.maximum(values[:, None] - np.abs(W) / 3, 0)
-    excess = np.where(W, np.abs(gradients + np.sign(W) * rates), abs(gradients) - rates)
-    assert excess.max() < 1e-10
-    assert np.count_nonzero(W[-1]) > 40
+    assert mcp_excess(X, y, path[w], values) < 1e-10
+    assert len(path.results[-1].support) > 40
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
@@ -184,3 +188,12 @@ def test_a_parameter_that_is_computed_from_the_varying_one_follows_it(role):
 
     computed = cp.CallbackParam(lambda: lam.value / 2 + 0.5, nonneg=True)
     assert objectives(computed) == pytest.approx(objectives(lam / 2 + 0.5), rel=1e-9)
+
+
+@pytest.mark.parametrize("rows", [300, 2000])
+def test_a_path_meets_the_conditions_before_and_after_its_loss_is_reduced(rows):
+    X, y = oracles.correlated_regression(0, rows, 450, 5, rho=0.3)
+    w, lam, values = cp.Variable(450), cp.Parameter(), np.geomspace(2, 0.004, 30)
+    path = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam)).path(lam, values)
+    assert mcp_excess(X, y, path[w], values) < 1e-10
+    assert len(path.results[-3].support) > 60
