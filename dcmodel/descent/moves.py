@@ -18,6 +18,8 @@ from dcmodel.structure.program import Program
 from dcmodel.subproblems.restricted import Restricted
 
 _CANDIDATES = 60  # zero entries considered
+_SEVERAL = 3  # moves, which are then first tried together
+_SAMPLES = 20  # for each nonzero after that; with fewer, classes may come to separate
 _LARGE = 500_000
 _LARGEST_SUPPORT = 400
 _STIFF = 1e6  # active rows enter the model as springs this much stiffer than the loss
@@ -37,7 +39,12 @@ def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Ar
         gamma = program.gamma + np.nan_to_num(multiplier)
         changes = exchange.changes(gradient, slope, gamma)
         order = np.argsort(changes)[: hopeful + doubtful]
-        gains = int((changes[order] < -1e-9 * abs(program.merit(x))).sum())
+        is_gain = changes < -1e-9 * abs(program.merit(x))
+        gains = int(is_gain[order].sum())
+        if (
+            anchor := exchange.all_at_once(np.where(is_gain, -changes, 0.0))
+        ) is not None:
+            yield anchor
         for move in order[: min(gains, hopeful) + doubtful]:
             if changes[move] < np.inf:
                 yield exchange.anchor(move)
@@ -116,6 +123,22 @@ class _Exchange:
         swap = v * (g + S * v / 2) + gamma * cost + np.r_[drop, 0.0][:, None]
         changes = np.r_[drop, release, np.where(v != 0, swap, np.inf).ravel()]
         return np.where(np.isnan(changes), np.inf, changes)
+
+    def all_at_once(self, gains: Array) -> Array | None:
+        """The releases and additions that promise a gain, if there are several."""
+        s, smooth = len(self.inside), self.program.smooth_loss
+        samples = sum(fit.design.size for _, fit in smooth.fits) if smooth else 0
+        room = samples // _SAMPLES - s
+        if room <= 0 or not self.program.penalty.separable.folds:
+            return None
+        released = nonzeros(gains[s : 2 * s])
+        added = largest_entries(gains[len(gains) - len(self.outside) :], room)
+        if len(released) + len(added) < _SEVERAL:
+            return None
+        anchor, inside = self.x.copy(), self.inside[released]
+        anchor[inside] += np.sign(anchor[inside]) * self.jump[released]
+        anchor[self.outside[added]] = self.entry[-1, added]
+        return anchor
 
     def anchor(self, move: int) -> Array:
         s, u = len(self.inside), self.x[self.inside]

@@ -1,6 +1,7 @@
 """Following a path: each value by the usual loop, or a stretch of them at once."""
 
 from collections.abc import Iterator
+from itertools import count
 
 from dcmodel.arrays import Array
 from dcmodel.descent.driver import Driver
@@ -11,7 +12,8 @@ from dcmodel.results import Result, Status
 from dcmodel.structure.varying import Varying
 from dcmodel.subproblems.solver import Solver
 
-_MANY = 60  # nonzeros, past which a reduced loss is cheaper even in stretches
+# Past so many nonzeros, or values taken by the loop, a reduced loss is cheaper.
+_MANY, _HARD = 60, 4
 
 
 def follow(
@@ -19,6 +21,7 @@ def follow(
 ) -> Iterator[Result]:
     """A result for each value, warm-started from the one before."""
     deadline, solver, done = settings.deadline(), Solver(settings.solver), 0
+    loops = count(1)
     while done < len(values):
         program = varying.program_at(values[done])
         driver = Driver(varying.declaration, program, settings, solver)
@@ -32,7 +35,8 @@ def follow(
                 if len(result.support) > _MANY and varying.may_reduce_more:
                     break
             x = result.x
-        varying.reduce_more()
+        if next(loops) >= _HARD or len(result.support) > _MANY:
+            varying.reduce_more()
 
 
 def _is_routine(driver: Driver) -> bool:

@@ -192,3 +192,14 @@ def test_the_search_can_leave_no_group_at_all():
     w = cp.Variable((3, 2))
     model = dc.Model(cp.sum_squares(w - 0.1), dc.mcp(cp.norm(w, axis=1), 1))
     assert not model.solve()[w].any()
+
+
+def test_many_entries_that_each_do_better_far_out_are_all_moved():
+    """With orthogonal columns that are flatter than MCP, the optimum is a threshold."""
+    rng = np.random.default_rng(0)
+    Q = np.linalg.qr(rng.normal(size=(2000, 220)))[0]
+    fit = np.r_[rng.uniform(5, 9, 25), rng.uniform(0, 4, 195)]
+    w = cp.Variable(220)
+    loss = 0.05 * cp.sum_squares(Q @ w - Q @ fit)
+    optimum = np.minimum(0.05 * fit**2, 1.5).sum()
+    assert dc.Model(loss, dc.mcp(w, 1.0)).solve().objective == pytest.approx(optimum)
