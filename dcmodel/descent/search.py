@@ -17,6 +17,7 @@ DIVERGED = "diverged"  # a key of `Program.shared`, set once a descent has done 
 _BUDGET = 70  # subproblems, for a tiny problem on the Newton back end
 _AMPLE = 50  # with this many to spend, the search can afford long shots
 _HOPEFUL_MOVES = 4
+_HEAVIER = 1.4  # times γ
 _SLOW_STEP = 100_000  # numbers in the data, past which a logistic step outweighs a move
 _ALWAYS_DENSE, _DENSE_START_LIMIT = 80, 200  # entries
 
@@ -87,9 +88,11 @@ class Search:
         self.descent, self.program = descent, descent.program
         self.best, self.least = x, descent.program.merit(x)
         self.ends: list[float] = []
-        self.budget = affordable(descent)
+        self.budget, spent = affordable(descent), descent.subproblems
+        self.is_rough = descent.solver.backend(self.program).is_rough(self.program)
+        if self.is_rough:
+            self.budget = max(self.budget, min(3 * spent // 2, _AMPLE))
         # Even the largest problem gets about as much again as its first descent took.
-        spent = descent.subproblems
         self.limit = spent + max(self.budget, min(spent, 3) + 1)
         descent.patience = self.limit + spent
         self._outcomes: dict[float, float] = {}  # from each merit met, to where it led
@@ -126,6 +129,8 @@ class Search:
 
     def _starts(self) -> Iterator[Array | None]:
         descent, program, x = self.descent, self.program, self.best
+        if self.is_rough:  # shed the weakest entries, and let the rest settle again
+            yield by_continuation(descent, x, [_HEAVIER * program.gamma])
         yield x
         if program.beta is None:
             yield from_relaxation(descent, x)

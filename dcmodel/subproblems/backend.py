@@ -22,6 +22,10 @@ class Backend:
         """The work of one step, where 1 is a Newton step on a tiny problem."""
         return 5 + program.data_size / 300
 
+    def is_rough(self, program: Program) -> bool:
+        """Are local minima so many, and descents so long, that a search needs more?"""
+        return False
+
     def neighbours(self, program: Program, x: Array) -> Iterable[Array] | None:
         """Points from whose pieces the search should step; None for the usual ones."""
         return None

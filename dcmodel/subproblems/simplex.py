@@ -26,6 +26,7 @@ _NEARLY = 0.06  # an entry within this share of its l1 weight comes with those p
 _ENDS = np.r_[-np.geomspace(1e2, 1e-5, 13), 0.0, np.geomspace(1e-5, 1e2, 13)]
 _CENTRED = 1e-4  # the chords need not move again after a step this short
 _ROUNDS = 200
+_QUICK = 1_000_000  # numbers in the data, up to which a step takes milliseconds
 _FAILURES = 2  # after so many, Clarabel takes every step
 _FEW_KINKS = 30  # with fewer to spare beside the nonzeros, Clarabel beats the chords
 
@@ -50,9 +51,11 @@ class Simplex(Backend):
         return bool(atoms or (len(program.region.b) and not ridge.any()))
 
     def cost(self, program: Program) -> float:
-        ridge = _split(program, program.convex)[1]
-        runs = 4 if ridge is not None and ridge.any() else 1
-        return runs * (8 + program.data_size / 2e3)
+        return (4 if _has_ridge(program) else 1) * (8 + program.data_size / 2e3)
+
+    def is_rough(self, program: Program) -> bool:
+        is_quick = program.data_size <= _QUICK and not _has_ridge(program)
+        return is_quick and bool(program.gamma and program.penalty.separable.folds)
 
     def step(self, program: Program, piece: Piece) -> Array | None:
         straight, ridge = _split(program, program.convex)
@@ -87,6 +90,11 @@ def _split(program: Program, function: Linear) -> tuple[Linear, Array | None]:
     others = Linear([b for b in function.blocks if b not in smooth], function.offset)
     terms = Smooth.recognise(Linear(smooth, function.offset), program.working)
     return others, None if terms is None or terms.fits else terms.ridge
+
+
+def _has_ridge(program: Program) -> bool:
+    ridge = _split(program, program.convex)[1]
+    return ridge is not None and bool(ridge.any())
 
 
 def _is_near(program: Program, origin: Array, x: Array) -> bool:
