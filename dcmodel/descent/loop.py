@@ -99,7 +99,8 @@ class Descent:
             return Status.DIVERGING
         # What is left may be rounding error in the ties, which no step removes.
         stuck = better is None or not self._gains(x, better)
-        if stuck and sharpen and (sharper := polish(program, x, strict)) is not x:
+        base = better if strict and better is not None else x
+        if stuck and sharpen and (sharper := polish(program, base, strict)) is not x:
             return Step(sharper, "polish")
         return Status.STALLED if better is None else Step(better, "certificate")
 

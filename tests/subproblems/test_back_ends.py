@@ -216,3 +216,12 @@ def test_resting_groups_and_differences_are_left_out_and_yet_priced(monkeypatch,
     problem = cp.Problem(cp.Minimize(loss + 0.2 * penalty), constraints)
     assert result.objective == pytest.approx(problem.solve(cp.CLARABEL), abs=1e-7)
     assert np.count_nonzero(result[w]) < 100
+
+
+@pytest.mark.parametrize("gap", [3e-7, 1e-6])
+def test_a_minimiser_just_off_a_kink_is_not_polished_onto_it(gap):
+    w = cp.Variable(2)
+    loss = cp.abs(cp.sum(w) - 1) + cp.sum_squares(w - 1 - gap / 2)
+    result = dc.Model(loss).solve()
+    assert result.status == "converged"
+    assert result[w].sum() - 1 == pytest.approx(gap, rel=1e-6)
