@@ -362,3 +362,16 @@ def test_a_penalty_may_be_written_one_entry_at_a_time(slope):
     )
     assert own == pytest.approx(built_in, abs=1e-7)
     assert own.any()
+
+
+@pytest.mark.parametrize("budgeted", [False, True])
+def test_a_penalty_that_is_not_in_force_needs_no_derivatives(budgeted):
+    X, y = oracles.correlated_regression(0, 30, 5, 2, rho=0.3)
+    w, fit = cp.Variable(5), np.linalg.lstsq(X, y)[0]
+    loss, penalty = dc.squared_loss(X @ w, y), cp.norm(w, 3) - cp.norm_inf(w)
+    if budgeted:
+        model = dc.ConstrainedModel(loss, penalty, 50)
+    else:
+        model = dc.Model(loss, penalty, gamma=0)
+    assert model.certify(fit).verdict == "stationary"
+    assert model.certify(fit + 1e-3).verdict == "improvable"

@@ -39,7 +39,7 @@ def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
 def cancelled_terms(program: Program, point: Evaluation) -> Array:
     """The penalty's share of the scales."""
     terms, rest = program.penalty.separable.xi, program.penalty.g_rest
-    if rest.blocks:
+    if rest.blocks and program.gamma:
         terms = terms + point.sensitivity(rest, np.ones(1))
     return _CANCELLED * program.gamma * terms
 
