@@ -176,7 +176,8 @@ class BaseModel:
         start : point, optional
             The start for the first value.
         until : callable, optional
-            Ends the path after the first `Result` for which it returns true.
+            Ends the path after the first `Result` for which it returns true. It must
+            not change the model's Parameters, since the path may have run ahead.
         **options
             As for `solve`. `time_limit` is for the whole path, which it cuts short.
 

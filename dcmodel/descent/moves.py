@@ -26,7 +26,10 @@ _STIFF = 1e6  # active rows enter the model as springs this much stiffer than th
 
 
 def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Array]:
-    """Up to `hopeful` anchors that promise a gain, then `doubtful` that do not."""
+    """Up to `hopeful` anchors that promise a gain, then `doubtful` that do not.
+
+    Where several moves promise one, an anchor that makes them all comes first.
+    """
     program, x = pieces.program, pieces.x
     if not program.has_derivatives:
         return
@@ -39,12 +42,10 @@ def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Ar
         gamma = program.gamma + np.nan_to_num(multiplier)
         changes = exchange.changes(gradient, slope, gamma)
         order = np.argsort(changes)[: hopeful + doubtful]
-        is_gain = changes < -1e-9 * abs(program.merit(x))
-        gains = int(is_gain[order].sum())
-        if (
-            anchor := exchange.all_at_once(np.where(is_gain, -changes, 0.0))
-        ) is not None:
+        savings = np.where(changes < -1e-9 * abs(program.merit(x)), -changes, 0.0)
+        if (anchor := exchange.all_at_once(savings)) is not None:
             yield anchor
+        gains = int(np.count_nonzero(savings[order]))
         for move in order[: min(gains, hopeful) + doubtful]:
             if changes[move] < np.inf:
                 yield exchange.anchor(move)

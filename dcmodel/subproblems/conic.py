@@ -85,7 +85,6 @@ class Compiled(ScaledProblem):
         self.A, self.b, self.c = sp.csc_array(data["A"]), data["b"], data["c"]
         self.P = sp.csc_array(data.get("P", (len(self.c), len(self.c))))
         self.cones = dims_to_solver_cones(data["dims"])
-        self.equalities = data["dims"].zero
         starts = data["param_prob"].var_id_to_col
         self.own = slice(starts[self.z.id], starts[self.z.id] + program.size)
         self.rest_column = starts[self.rest_of_g.id] if self.has_rest else None
