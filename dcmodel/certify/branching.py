@@ -36,7 +36,7 @@ class _Milp(NamedTuple):
     upper: Array
     binary: Array
 
-    def part(self, rows: Array, columns: Array) -> "_Milp":
+    def part(self, rows: Array, columns: Array) -> _Milp:
         return _Milp(
             self.cost[columns],
             self.A[rows][:, columns],

@@ -112,7 +112,7 @@ class Driver:
         try:
             for x in candidates:
                 best = x if is_lower(program.merit(x), program.merit(best)) else best
-        except (KeyboardInterrupt, OutOfTime):
+        except KeyboardInterrupt, OutOfTime:
             if best is not self.x:
                 self._record(Step(best, "search"))
             raise

@@ -52,7 +52,7 @@ def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Ar
     yield from _group_moves(program, x, gradient)
 
 
-def _exchange(rates: Rates, gradient: Array) -> "_Exchange | None":
+def _exchange(rates: Rates, gradient: Array) -> _Exchange | None:
     """The model on the free entries, and on the zeros that pull hardest."""
     program, x = rates.program, rates.x
     region, penalised = program.region, program.penalty.separable.xi > 0

@@ -72,7 +72,7 @@ def _proposals(
                 y = Orthants(program).minimise(_whole(program, columns, x))
                 assert y is not None  # a box has no rows to miss
                 tracker, y = None, y[columns]
-        except (OutOfTime, Unsuited):
+        except OutOfTime, Unsuited:
             return
         yield (x := y)
         if np.count_nonzero(x) > crowded and not first.working.is_whole:

@@ -65,7 +65,7 @@ def _coordinates(atom: Norm, size: int) -> tuple[sp.csc_array, SuperLU] | None:
         return None
 
 
-def _exchanged(model: "_Refits", terms: Terms) -> Terms:
+def _exchanged(model: _Refits, terms: Terms) -> Terms:
     """Add, swap and drop terms while that lowers the objective."""
     least = model.score(terms)
     untried: list[Terms] = [frozenset(), *(frozenset([k]) for k in terms)]

@@ -22,7 +22,7 @@ class Fit(NamedTuple):
     result: dc.Result
 
 
-def problems(estimator: Any, samples: Samples, level: Any) -> list["Problem"]:
+def problems(estimator: Any, samples: Samples, level: Any) -> list[Problem]:
     """One problem for each target. `level` is lam or k, as a number or a Parameter."""
     samples = samples.counted()
     columns = measure(samples.X, samples.weights)

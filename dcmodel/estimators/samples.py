@@ -18,11 +18,11 @@ class Samples(NamedTuple):
     y: Any
     weights: Array | None
 
-    def take(self, rows: Any) -> "Samples":
+    def take(self, rows: Any) -> Samples:
         weights = None if self.weights is None else self.weights[rows]
         return Samples(self.X[rows], self.y[rows], weights)
 
-    def counted(self) -> "Samples":
+    def counted(self) -> Samples:
         """Without the rows of weight zero."""
         if self.weights is None or self.weights.all():
             return self

@@ -232,7 +232,7 @@ class Norm(Atom):
     def kind(self) -> Hashable:
         return Norm, self.width, self.kinked
 
-    def rounded_off(self) -> "Norm":
+    def rounded_off(self) -> Norm:
         """The same norm, under a function whose zero slope hides the kink."""
         return replace(self, kinked=False)
 

@@ -114,16 +114,16 @@ class Block:
         np.add.at(whole.T, self.index, seed.T)
         return whole
 
-    def scaled(self, factor: Any) -> "Block":
+    def scaled(self, factor: Any) -> Block:
         return Block(self.source, self.index, self.matrix, self.scale * factor)
 
-    def take(self, rows: Array) -> "Block":
+    def take(self, rows: Array) -> Block:
         scale = self.scale[rows] if np.ndim(self.scale) else self.scale
         if self.matrix is None:
             return Block(self.source, self.entries[rows], None, scale)
         return Block(self.source, self.index, self.matrix[rows], scale)
 
-    def left(self, matrix: Matrix) -> "Block":
+    def left(self, matrix: Matrix) -> Block:
         """matrix @ block."""
         scale, index = self.scale, self.index
         if np.ndim(scale):
@@ -209,12 +209,12 @@ class Linear:
     offset: Array
 
     @staticmethod
-    def of(source: Node, index: Array | None = None) -> "Linear":
+    def of(source: Node, index: Array | None = None) -> Linear:
         block = Block(source, index)
         return Linear([block], np.zeros(block.size))
 
     @staticmethod
-    def zero(size: int = 1) -> "Linear":
+    def zero(size: int = 1) -> Linear:
         return Linear([], np.zeros(size))
 
     @property
@@ -229,37 +229,37 @@ class Linear:
     def is_dense(self) -> bool:
         return any(isinstance(block.matrix, np.ndarray) for block in self.blocks)
 
-    def scaled(self, factor: Any) -> "Linear":
+    def scaled(self, factor: Any) -> Linear:
         if np.ndim(factor) == 0 and factor == 0:
             return Linear.zero(self.size)
         return Linear([b.scaled(factor) for b in self.blocks], self.offset * factor)
 
-    def take(self, rows: Array) -> "Linear":
+    def take(self, rows: Array) -> Linear:
         if len(rows) == self.size and (rows == np.arange(self.size)).all():
             return self
         return Linear([block.take(rows) for block in self.blocks], self.offset[rows])
 
-    def without_offset(self) -> "Linear":
+    def without_offset(self) -> Linear:
         return Linear(self.blocks, np.zeros(self.size))
 
-    def pruned(self) -> "Linear":
+    def pruned(self) -> Linear:
         """Without the blocks that have no entries."""
         return Linear([b for b in self.blocks if b.triplets()[2].any()], self.offset)
 
-    def left(self, matrix: Matrix) -> "Linear":
+    def left(self, matrix: Matrix) -> Linear:
         if self.offset.any():
             offset = matrix @ self.offset
         else:
             offset = np.zeros(matrix.shape[0])
         return Linear([block.left(matrix) for block in self.blocks], offset)
 
-    def total(self) -> "Linear":
+    def total(self) -> Linear:
         return self.left(np.ones((1, self.size)))
 
-    def __add__(self, other: "Linear") -> "Linear":
+    def __add__(self, other: Linear) -> Linear:
         return Linear([*self.blocks, *other.blocks], self.offset + other.offset)
 
-    def __sub__(self, other: "Linear") -> "Linear":
+    def __sub__(self, other: Linear) -> Linear:
         return self + other.scaled(-1.0)
 
     def pull(self, seed: Matrix) -> Matrix:

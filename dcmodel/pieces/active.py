@@ -34,7 +34,7 @@ class Piece:
         h(w*) - hᵢ(w*): zero for an active piece, up to eps for a nearly active one.
     """
 
-    source: "ActivePieces"
+    source: ActivePieces
     choice: Array  # the weight of each candidate
     rest: Array  # the slope, but for that of folds that are smooth here
     slack: float

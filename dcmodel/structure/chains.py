@@ -125,4 +125,4 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, cp.Constant):
         return not abs(a.value - b.value).max()
     alike = len(a.args) == len(b.args) > 0 and repr(a.get_data()) == repr(b.get_data())
-    return alike and str(a) == str(b) and all(map(_same, a.args, b.args))
+    return alike and str(a) == str(b) and all(map(_same, a.args, b.args, strict=False))

@@ -122,7 +122,7 @@ class Penalty:
         net = net * (net > _CANCELLED * l1)
         return np.where(moved, net, l1), np.where(moved, 0.0, slope)
 
-    def retuned(self, recompile: Callable[[], "Penalty"]) -> "Penalty | None":
+    def retuned(self, recompile: Callable[[], Penalty]) -> Penalty | None:
         """This penalty after a change to Parameters that only set its formulas.
 
         A path spends longer compiling than solving, unless it takes this short cut.

@@ -206,15 +206,15 @@ class Program:
         loss, g, h = map(probes.spread, (self.loss, self.penalty.g, self.penalty.h))
         return (loss or 1.0) / (g or h or 1.0)
 
-    def penalised(self, gamma: float) -> "Program":
+    def penalised(self, gamma: float) -> Program:
         return replace(self, gamma=gamma, beta=None)
 
-    def unpenalised(self) -> "Program":
+    def unpenalised(self) -> Program:
         zero = Linear.zero()
         penalty = Penalty(zero, zero, zero, self.size)
         return replace(self.penalised(0.0), penalty=penalty)
 
-    def linearised(self, slope: Array, constant: float) -> "Program":
+    def linearised(self, slope: Array, constant: float) -> Program:
         """The convex problem with h replaced by constant + slope @ x."""
         g = self.penalty.g
         h = Linear([Block(self.region.source, None, slope[None])], np.array([constant]))

@@ -69,7 +69,7 @@ class Region:
             return x
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
-    def narrowed(self, lower: Array, upper: Array) -> "Region":
+    def narrowed(self, lower: Array, upper: Array) -> Region:
         lower, upper = np.maximum(self.lower, lower), np.minimum(self.upper, upper)
         return replace(self, lower=lower, upper=upper)
 

@@ -23,7 +23,7 @@ class Fold(NamedTuple):
     def initial_slope(self) -> Any:
         return self.weight * self.scale * self.formula.initial_slope(*self.parameters)
 
-    def take(self, entries: Any) -> "Fold":
+    def take(self, entries: Any) -> Fold:
         fields = self.fields
         if np.ndarray not in map(type, fields):
             return self
@@ -35,7 +35,7 @@ class Fold(NamedTuple):
     def fields(self) -> tuple[Any, ...]:
         return self.weight, self.scale, *self.parameters
 
-    def with_fields(self, fields: Iterable[Any]) -> "Fold":
+    def with_fields(self, fields: Iterable[Any]) -> Fold:
         weight, scale, *parameters = fields
         return Fold(self.formula, weight, scale, tuple(parameters))
 
@@ -49,7 +49,7 @@ class Separable:
     folds: list[Fold]
 
     @staticmethod
-    def stacked(each: Sequence["Separable"], entries: Array) -> "Separable":
+    def stacked(each: Sequence[Separable], entries: Array) -> Separable:
         """On some entries, with a row for each of these, which share their formulas."""
 
         def rows(values: Sequence[Any]) -> Array:
@@ -69,11 +69,11 @@ class Separable:
         xi, l1 = rows([q.xi for q in each]), rows([q.l1 for q in each])
         return Separable(xi, l1, folds)
 
-    def take(self, entries: Any) -> "Separable":
+    def take(self, entries: Any) -> Separable:
         folds = [fold.take(entries) for fold in self.folds]
         return Separable(self.xi[entries], self.l1[entries], folds)
 
-    def scaled(self, factor: float) -> "Separable":
+    def scaled(self, factor: float) -> Separable:
         if factor == 1:
             return self
         folds = [fold._replace(weight=factor * fold.weight) for fold in self.folds]

@@ -35,7 +35,7 @@ class Smooth:
         self._gradient: tuple[Any, ...] = None, None, None
 
     @staticmethod
-    def recognise(function: Linear, working: WorkingSet) -> "Smooth | None":
+    def recognise(function: Linear, working: WorkingSet) -> Smooth | None:
         size, fits = len(working.place), []
         ridge, linear = np.zeros((2, size))
         for block in function.blocks:
@@ -57,7 +57,7 @@ class Smooth:
                 fits.append((factor, working.fit(atom, weight / factor)))
         return Smooth(working, fits, ridge, linear)
 
-    def plus(self, factor: float, other: "Smooth") -> "Smooth":
+    def plus(self, factor: float, other: Smooth) -> Smooth:
         return Smooth(
             self.working,
             self.fits + [(factor * f, fit) for f, fit in other.fits],

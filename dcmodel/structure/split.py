@@ -1,7 +1,7 @@
 """Deriving P = g - h from a penalty as it was typed, by one rule per kind of atom."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -21,7 +21,7 @@ from dcmodel.terms.atoms import (
     without_cone_form,
 )
 
-Part: TypeAlias = cp.Expression | None  # None is zero
+type Part = cp.Expression | None  # None is zero
 Pair = tuple[Part, Part]
 
 

@@ -74,7 +74,11 @@ class Varying:
         last, declaration, penalty = self._program, self.declaration, None
         # A user's code runs between values, and may have set other Parameters.
         before, self._seen = self._seen, [other.value for other in self._others]
-        if last and self._only_tunes and all(map(is_, before, self._seen)):
+        if (
+            last
+            and self._only_tunes
+            and all(map(is_, before, self._seen, strict=False))
+        ):
             penalty = last.penalty.retuned(declaration.compiled_penalty)
         if last and penalty:
             parts = last.layout, last.loss, penalty, last.region, last.gamma, last.beta

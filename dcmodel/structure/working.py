@@ -50,7 +50,7 @@ class WorkingSet:
         held = x[self.columns]
         return held if np.count_nonzero(held) == len(support_of(x)) else None
 
-    def fit(self, atom: Any, weight: Array) -> "Fit":
+    def fit(self, atom: Any, weight: Array) -> Fit:
         known = self._fits.get(atom)
         if known is None or not np.array_equal(known.weight, weight):
             # A cycle would keep the data alive until the garbage collector next ran.

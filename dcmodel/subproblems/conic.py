@@ -38,7 +38,7 @@ class Conic(Backend):
         answer = self.solve(program, piece)
         return answer.x if answer.status in SOLVED else None
 
-    def compiled(self, program: Program, x: Array, has_loss: bool = True) -> "Compiled":
+    def compiled(self, program: Program, x: Array, has_loss: bool = True) -> Compiled:
         slot = program.loss, program.region.curved, program.beta is None, has_loss
         if slot not in self._compiled or not self._compiled[slot].serves(program, x):
             if len(self._compiled) > 3:

@@ -39,11 +39,11 @@ class Gram:
     ridge: Array
 
     @staticmethod
-    def of_diagonal(ridge: Array) -> "Gram":
+    def of_diagonal(ridge: Array) -> Gram:
         return Gram(np.zeros((len(ridge), 0)), ridge)
 
     @staticmethod
-    def of_columns(columns: Matrix, weight: Array) -> "Gram":
+    def of_columns(columns: Matrix, weight: Array) -> Gram:
         """Σ weight[j] cⱼcⱼᵀ, for weights >= 0."""
         used = np.flatnonzero(weight)
         kept = columns if len(used) == len(weight) else columns[:, used]
@@ -52,7 +52,7 @@ class Gram:
             return Gram.of_diagonal(gram.diagonal)
         return gram
 
-    def __add__(self, other: "Gram") -> "Gram":
+    def __add__(self, other: Gram) -> Gram:
         return Gram(_joined(self.factor, other.factor), self.ridge + other.ridge)
 
     @cached_property
@@ -95,7 +95,7 @@ class Curvature:
     @staticmethod
     def within(
         gram: Gram, region: Region, units: Array, margin: float = MARGIN
-    ) -> "Curvature":
+    ) -> Curvature:
         """Ad = 0 for the equality rows A, so any multiple of AᵀA may be added."""
         scale, rows = gram.diagonal, np.flatnonzero(region.equal)
         if len(rows) and scale.any():
@@ -109,7 +109,7 @@ class Curvature:
             gram += Gram.of_columns(normals, np.where(lengths > 0, _STIFF / lengths, 0))
         return Curvature(gram, scale, region.lower < region.upper, margin)
 
-    def on(self, entries: Array) -> "Curvature":
+    def on(self, entries: Array) -> Curvature:
         return replace(self, moving=self.moving & entries)
 
     def load(self, bend: Array, spent: Array | float = 0.0) -> float:

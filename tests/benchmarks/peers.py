@@ -67,7 +67,7 @@ def dccp_subset(X, y, k, region, starts=10):
 
     def solve():
         points = np.random.default_rng(0).dirichlet(np.ones(X.shape[1]), starts)
-        runs = map(descend, points, np.geomspace(0.01, 1, starts))
+        runs = map(descend, points, np.geomspace(0.01, 1, starts), strict=False)
         return min(runs, key=lambda run: run[0])[1]
 
     return timed(solve, repeats=1)

@@ -160,8 +160,10 @@ def _fits(solver, problems):
     """Return the times, the objectives, the largest residual and any verdicts."""
     runs = [solver(problem, repeats=1) for problem in problems]
     times, points, *verdicts = zip(*runs, strict=True)
-    values = np.concatenate(list(map(measures.objectives, problems, points)))
-    residual = max(map(measures.residual, problems, points))
+    values = np.concatenate(
+        list(map(measures.objectives, problems, points, strict=False))
+    )
+    residual = max(map(measures.residual, problems, points, strict=False))
     return times, values, residual, *map(np.concatenate, verdicts)
 
 
