@@ -10,18 +10,18 @@ from tqdm.auto import tqdm
 
 from dcmodel.arrays import finite_array
 from dcmodel.certify.verdict import certify_given
-from dcmodel.descent.driver import Driver
-from dcmodel.descent.path import follow
 from dcmodel.descent.settings import TOLERANCE, Settings
-from dcmodel.descent.threshold import zero_threshold
+from dcmodel.driver.path import follow
+from dcmodel.driver.solve import Driver
+from dcmodel.driver.threshold import zero_threshold
 from dcmodel.errors import ConvergenceWarning, ModelError
 from dcmodel.numerics import numerics
 from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.problem.varying import Varying
 from dcmodel.results import Certificate, Iteration, Path, Result, Status
+from dcmodel.solve.literal import subproblem
+from dcmodel.solve.solver import Solver
 from dcmodel.structure.declaration import Declaration
-from dcmodel.structure.varying import Varying
-from dcmodel.subproblems.literal import subproblem
-from dcmodel.subproblems.solver import Solver
 from dcmodel.theory.advice import gamma_advice
 from dcmodel.theory.guarantees import guarantees
 from dcmodel.theory.report import GammaAdvice, Guarantees

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 import dcmodel as dc
 import oracles
-from dcmodel.subproblems import cone
+from dcmodel.solve import cone
 
 rng = np.random.default_rng(5)
 X = rng.integers(-4, 5, (40, 8)).astype(float)

@@ -22,7 +22,7 @@ from dcmodel.arrays import (
 )
 from dcmodel.certify.rates import Range, Rates
 from dcmodel.pieces.tangent import Tangent
-from dcmodel.subproblems.cone import ConeProgram, Cost
+from dcmodel.solve.cone import ConeProgram, Cost
 
 LIFTED = 2.0  # the columns added for ties are scaled to lie within ± this
 _STEEP = 1e4  # costs are capped here, which can only lower the bound

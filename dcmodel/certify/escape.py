@@ -13,9 +13,9 @@ from dcmodel.arrays import Array, Matrix, dense, row_maxima, selector
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.tangent import TIE, Tangent
-from dcmodel.structure.program import Program
-from dcmodel.structure.region import Region
-from dcmodel.subproblems.face import Face
+from dcmodel.problem.problem import Program
+from dcmodel.problem.region import Region
+from dcmodel.solve.face import Face
 
 _SATURATED = 15.0  # exp(-15) is about the tolerance
 _MOST_COLUMNS = 2000  # the null space below is dense

@@ -8,9 +8,9 @@ from dcmodel.certify.first_order import Evidence, each_piece
 from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.cone import SOLVED
-from dcmodel.subproblems.conic import Conic
+from dcmodel.problem.problem import Program
+from dcmodel.solve.cone import SOLVED
+from dcmodel.solve.conic import Conic
 
 MAX_SUBPROBLEMS = 200
 GAP_METHODS = "subproblems", "loss subproblem"

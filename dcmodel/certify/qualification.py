@@ -9,8 +9,8 @@ from dcmodel.certify.first_order import FEW_PIECES, FirstOrder
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.solver import Solver
+from dcmodel.problem.problem import Program
+from dcmodel.solve.solver import Solver
 
 _ROOM = 1e-6  # a Slater point leaves this much of the budget, relative to P's terms
 _LEEWAY = 1e-4  # a little in the budget makes the least multiplier the only one

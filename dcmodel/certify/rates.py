@@ -15,7 +15,7 @@ from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import TIE, Tangent
-from dcmodel.structure.program import Program
+from dcmodel.problem.problem import Program
 
 _ACTIVE = 10 * TIE  # the slack below which a row binds, relative to its terms
 MARGINAL = 1e-11  # a residual above this is more than rounding error

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix
 from dcmodel.graph.point import Evaluation
-from dcmodel.structure.program import Program
+from dcmodel.problem.problem import Program
 
 # g and h may cancel, so their terms count only as far as they cause rounding error.
 _CANCELLED = 1e-7

@@ -12,8 +12,8 @@ from scipy.linalg.blas import dger
 from dcmodel.arrays import Array, largest_entries, nonzeros
 from dcmodel.certify.rates import MARGINAL
 from dcmodel.pieces.tangent import NEAR
-from dcmodel.structure.program import Program
-from dcmodel.structure.separable import Separable
+from dcmodel.problem.problem import Program
+from dcmodel.problem.separable import Separable
 
 _FEW = 30  # looking at one column in this many costs less than a pass over them all
 _SMALL = 100_000  # with fewer numbers in the data, a pass costs less than the screen

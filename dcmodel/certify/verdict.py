@@ -13,9 +13,9 @@ from dcmodel.certify.qualification import multipliers, qualification
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.witness import by_line_search, by_subproblem, by_valley
 from dcmodel.pieces.active import ActivePieces
+from dcmodel.problem.problem import Program
 from dcmodel.results import Certificate, Verdict
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.solver import Solver
+from dcmodel.solve.solver import Solver
 
 SEPARATION = "separation"
 _SNAP = 1e-10  # in units: this near to zero or to a bound is rounding error

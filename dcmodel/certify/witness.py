@@ -7,8 +7,8 @@ from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.solver import Solver
+from dcmodel.problem.problem import Program
+from dcmodel.solve.solver import Solver
 
 _STEPS = 0.25 ** np.arange(24)  # from 1 down to rounding error
 _NULL = 1e-12  # a shorter axis is rounding error: its columns are exactly dependent

@@ -17,10 +17,10 @@ from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import SEPARATION, certify
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.pieces.tangent import NEAR
+from dcmodel.problem.problem import Program
 from dcmodel.results import Certificate, Status, Verdict
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.polish import polish
-from dcmodel.subproblems.solver import Solver
+from dcmodel.solve.polish import polish
+from dcmodel.solve.solver import Solver
 
 _ALL_PIECES = 8  # with more ε-active pieces than this, draw some at random
 _DRAWN = 2

@@ -10,9 +10,9 @@ import numpy as np
 
 from dcmodel.descent.loop import Descent
 from dcmodel.errors import ModelError
+from dcmodel.problem.problem import Program
 from dcmodel.results import Iteration
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.solver import Solver
+from dcmodel.solve.solver import Solver
 
 TOLERANCE = 1e-7
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from dcmodel.arrays import Array, largest_entries, nonzeros
 from dcmodel.certify.stretch import LINE, Stretch
+from dcmodel.problem.problem import OutOfTime, Program
+from dcmodel.problem.varying import Stage, Varying
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
-from dcmodel.structure.program import OutOfTime, Program
-from dcmodel.structure.varying import Stage, Varying
-from dcmodel.subproblems.orthants import Orthants
-from dcmodel.subproblems.quadratic import Unsuited
-from dcmodel.subproblems.tracker import Tracker
+from dcmodel.solve.orthants import Orthants
+from dcmodel.solve.quadratic import Unsuited
+from dcmodel.solve.tracker import Tracker
 
 _FIRST, _LONGEST = 10, 20  # values in a stretch
 

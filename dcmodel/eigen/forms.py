@@ -11,8 +11,8 @@ from dcmodel.eigen.metric import Signs
 from dcmodel.eigen.pencil import Pencil
 from dcmodel.eigen.swaps import better_swaps
 from dcmodel.pieces.active import Piece
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.backend import Backend
+from dcmodel.problem.problem import Program
+from dcmodel.solve.backend import Backend
 from dcmodel.terms.penalties import k_sparsity
 
 _ROUNDS = 50  # of three moves each, in one step

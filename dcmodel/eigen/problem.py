@@ -9,11 +9,9 @@ import cvxpy as cp
 import numpy as np
 
 from dcmodel.arrays import Array
-from dcmodel.descent.driver import Driver
 from dcmodel.descent.loop import Descent
-from dcmodel.descent.search import affordable, improvements, is_lower
 from dcmodel.descent.settings import Settings
-from dcmodel.descent.starts import land
+from dcmodel.driver.solve import Driver
 from dcmodel.eigen.forms import FORMS, Counted, Form
 from dcmodel.eigen.metric import Signs
 from dcmodel.eigen.pencil import Pencil
@@ -21,11 +19,13 @@ from dcmodel.eigen.results import EigenResult
 from dcmodel.eigen.starts import Starts
 from dcmodel.errors import InfeasibleError, ModelError
 from dcmodel.model import Model
+from dcmodel.problem.problem import Program
+from dcmodel.search.search import affordable, improvements, is_lower
+from dcmodel.search.starts import land
+from dcmodel.solve.conic import Conic
+from dcmodel.solve.projection import sparse_point
+from dcmodel.solve.solver import Solver
 from dcmodel.structure.declaration import Declaration
-from dcmodel.structure.program import Program
-from dcmodel.subproblems.conic import Conic
-from dcmodel.subproblems.projection import sparse_point
-from dcmodel.subproblems.solver import Solver
 
 Constraints = Callable[[cp.Variable], Any]
 

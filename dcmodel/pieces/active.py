@@ -15,7 +15,7 @@ from dcmodel.arrays import Array
 from dcmodel.graph.point import Evaluation
 from dcmodel.pieces.describe import describe
 from dcmodel.pieces.tangent import TIE, Tangent, ranks
-from dcmodel.structure.program import Program
+from dcmodel.problem.problem import Program
 
 _COUNTED = 10_000  # with eps > 0, pieces are counted one by one up to this many
 _WIDER = 1 + 1e-9  # so that rounding does not drop a piece whose slack is exactly eps

@@ -11,7 +11,7 @@ from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation
 from dcmodel.model import BaseModel
 from dcmodel.pieces.active import Piece
-from dcmodel.subproblems.solver import Solver
+from dcmodel.solve.solver import Solver
 
 
 class Probe:

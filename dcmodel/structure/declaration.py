@@ -12,13 +12,14 @@ from dcmodel.graph.compiler import Compiler
 from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.numerics import numerics
+from dcmodel.problem.penalty import Penalty
+from dcmodel.problem.problem import Program
+from dcmodel.problem.region import Region, read_region
+from dcmodel.solve.reduction import reduce_tall
 from dcmodel.structure import checks
+from dcmodel.structure.attributes import implicit_constraints
 from dcmodel.structure.internals import domain, reserve_ids
 from dcmodel.structure.layout import Layout
-from dcmodel.structure.penalty import Penalty
-from dcmodel.structure.program import Program
-from dcmodel.structure.reduction import reduce_tall
-from dcmodel.structure.region import Region, implicit_constraints, read_region
 from dcmodel.structure.split import split
 from dcmodel.terms.atoms import Folded
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dcmodel.graph.linear import Input
-from dcmodel.structure.program import Program
+from dcmodel.problem.problem import Program
 from dcmodel.theory.curvature import Curvature
 from dcmodel.theory.facts import gradient_at_zero, loss_lipschitz
 from dcmodel.theory.form import Form

@@ -8,7 +8,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, dense, scale_columns, scale_rows
-from dcmodel.structure.region import Region
+from dcmodel.problem.region import Region
 
 # Every comparison gives up this share of H's diagonal. A relative residual r in the
 # certificate can then hide a relative fall of only about r² / MARGIN.

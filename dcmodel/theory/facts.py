@@ -10,8 +10,8 @@ from dcmodel.arrays import Array
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import certify_given
 from dcmodel.pieces.active import ActivePieces
+from dcmodel.problem.problem import Program
 from dcmodel.results import Verdict
-from dcmodel.structure.program import Program
 from dcmodel.theory.curvature import Curvature, Gram
 from dcmodel.theory.form import Form
 from dcmodel.theory.hessians import hull, lower_bound, upper_bound

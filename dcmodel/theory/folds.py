@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array
-from dcmodel.structure.separable import Fold, Separable
+from dcmodel.problem.separable import Fold, Separable
 from dcmodel.terms.formulas import (
     CappedL1,
     Chain,

@@ -10,9 +10,9 @@ from dcmodel.arrays import Array, dense
 from dcmodel.graph.atoms import Entrywise, Largest, Norm
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import atoms_in
-from dcmodel.structure.penalty import weights
-from dcmodel.structure.program import Program
-from dcmodel.structure.separable import Fold, Separable
+from dcmodel.problem.penalty import weights
+from dcmodel.problem.problem import Program
+from dcmodel.problem.separable import Fold, Separable
 from dcmodel.terms.formulas import CappedL1, ExcessOf
 from dcmodel.theory import folds
 from dcmodel.theory.curvature import Gram

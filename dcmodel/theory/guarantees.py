@@ -9,8 +9,8 @@ import numpy as np
 from dcmodel.arrays import Array
 from dcmodel.certify.verdict import certify_given
 from dcmodel.pieces.tangent import TIE
+from dcmodel.problem.problem import Program
 from dcmodel.results import Certificate, Verdict
-from dcmodel.structure.program import Program
 from dcmodel.theory import minimisers, pointwise, sparsity
 from dcmodel.theory.conditioning import hides_descent
 from dcmodel.theory.curvature import GAP_MARGIN, MARGIN

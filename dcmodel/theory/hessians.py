@@ -9,8 +9,8 @@ from dcmodel.arrays import Array, Matrix, dense, finite_array
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Entrywise, Quadratic
 from dcmodel.graph.linear import Block, Input, Linear
-from dcmodel.structure.penalty import weights
-from dcmodel.structure.program import Program
+from dcmodel.problem.penalty import weights
+from dcmodel.problem.problem import Program
 from dcmodel.terms.functions import Exp, Huber, Logistic, Square
 from dcmodel.theory.curvature import LARGEST, Gram
 

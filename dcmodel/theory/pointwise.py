@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array
-from dcmodel.structure.separable import Separable
+from dcmodel.problem.separable import Separable
 from dcmodel.terms.custom import Custom
 from dcmodel.terms.formulas import Chain
 from dcmodel.terms.functions import Function, Power

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import dcmodel as dc
 import oracles
-from dcmodel.descent.driver import Driver
+from dcmodel.driver.solve import Driver
 
 X, y = oracles.correlated_regression(1, 60, 8, 3, rho=0.3)
 

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 import dcmodel as dc
 import oracles
-from dcmodel.descent.driver import Driver
-from dcmodel.subproblems.tracker import Tracker
+from dcmodel.driver.solve import Driver
+from dcmodel.solve.tracker import Tracker
 
 SHAPES = [(60, 400), (40, 1500), (700, 120), (200, 90), (90, 1800)]
 # Each penalty as declared, and entry by entry in NumPy.

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import dcmodel as dc
-from dcmodel.subproblems.conic import Conic
+from dcmodel.solve.conic import Conic
 
 F = np.array([[2, -1, 0, 1], [1, 3, 1, 0], [0, 1, -2, 1]])
 Q, DIAGONAL = F.T @ F, [1, 2, 3, 1]

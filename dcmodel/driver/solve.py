@@ -1,0 +1,155 @@
+"""One call of `solve`: the start, the descent, the search, and the record of them."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+import numpy as np
+
+from dcmodel.arrays import Array, support_of
+from dcmodel.descent.loop import Ending, Step
+from dcmodel.descent.settings import Settings
+from dcmodel.problem.problem import OutOfTime, Program
+from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
+from dcmodel.search.restarts import restarts
+from dcmodel.search.search import (
+    DIVERGED,
+    Search,
+    improvements,
+    is_lower,
+    moves_along_path,
+)
+from dcmodel.search.starts import enter_budget
+from dcmodel.solve.projection import project, sparse_point
+from dcmodel.solve.solver import Solver
+from dcmodel.structure.declaration import Declaration
+
+
+class Driver:
+    """Holds the best point so far, so that it survives a time limit or Ctrl-C."""
+
+    def __init__(
+        self,
+        declaration: Declaration,
+        program: Program,
+        settings: Settings,
+        solver: Solver,
+    ) -> None:
+        self.declaration, self.program, self.settings = declaration, program, settings
+        self.descent = settings.descent(program, solver)
+        self.history: list[Iteration] = []
+        self.met: list[float] = []
+        self.certificate: Certificate | None = None
+
+    def solve(self, start: Array | None, deadline: float, warm: bool = False) -> Result:
+        """`warm` marks a start that is only the previous point of a path."""
+        program, descent = self.program, self.descent
+        backend = descent.solver.backend(program)
+        x = sparse_point(program) if start is None else project(program, start)
+        self.x = x = enter_budget(descent, x) if program.beta is not None else x
+        program.deadline = deadline
+        try:
+            self._record(Step(x, "start"))
+            status = self._descend()
+            if status in (Status.CONVERGED, Status.STALLED):
+                status = self._improve(self._found(start is None, warm), status)
+        except KeyboardInterrupt:
+            if not self.history:
+                raise
+            status = Status.INTERRUPTED
+        except OutOfTime:
+            status = Status.TIME_LIMIT
+        name = (descent.solver.last if descent.subproblems else backend).name
+        result = self._result(status, name)
+        if self.settings.verbose:
+            print(result)
+        return result
+
+    def _result(self, status: Status, backend: str) -> Result:
+        program, last = self.program, self.history[-1]
+        certificate = self.certificate or Certificate(
+            Verdict.UNDECIDED, np.nan, self.settings.tol, "none", 0, 0, program.layout
+        )
+        ends: list[float] = []
+        for merit in sorted([*self.met, program.merit(self.x)]):
+            if not ends or is_lower(ends[-1], merit):
+                ends.append(merit)
+        place = program.layout, last.support, last.entries, last.objective
+        met = tuple(merit + float(program.loss.offset[0]) for merit in ends)
+        return Result(*place, status, certificate, tuple(self.history), backend, met)
+
+    def _descend(self) -> Status:
+        for step in self.descent.run(self.x):
+            if isinstance(step, Ending):
+                self.certificate = step.certificate
+                self.met.append(self.program.merit(self.x))
+                return step.status
+            if len(self.history) > self.settings.max_iter:
+                break
+            self._record(step)
+        self.certificate = self.descent.certify(self.x)
+        certified = self.certificate.verdict == Verdict.STATIONARY
+        return Status.CONVERGED if certified else Status.ITERATION_LIMIT
+
+    def _found(self, searching: bool, warm: bool) -> Iterable[Array]:
+        """Candidates for a better point: from the search, then from the restarts."""
+        descent, plain = self.descent, self.descent.plain
+        # A warm start is a poor guide when the penalty picks out a subset.
+        if (searching or (warm and self.program.penalty.ranks_terms)) and not plain:
+            search = Search(descent, self.x)
+            yield from search
+            self.met += search.ends
+        elif warm and not plain:
+            limit = descent.subproblems + moves_along_path(descent)
+            yield from improvements(descent, self.x, limit)
+        if self.settings.restarts:
+            for x in restarts(self.declaration, self.program, self.settings, self.x):
+                self.met.append(self.program.merit(x))
+                yield x
+
+    def _improve(self, candidates: Iterable[Array], status: Status) -> Status:
+        """Move to the best candidate, unless that trades a certified point for none."""
+        program, best = self.program, self.x
+        try:
+            for x in candidates:
+                best = x if is_lower(program.merit(x), program.merit(best)) else best
+        except KeyboardInterrupt, OutOfTime:
+            if best is not self.x:
+                self._record(Step(best, "search"))
+            raise
+        allowed = self.settings.max_iter + 1 - len(self.history)
+        if best is self.x or allowed <= 0:
+            return status
+        *steps, ending = islice(self.descent.run(best), allowed)
+        if not isinstance(ending, Ending):
+            return status
+        if ending.status == Status.DIVERGING:
+            program.shared[DIVERGED] = True
+        if status == Status.CONVERGED and ending.status != Status.CONVERGED:
+            self.met = [m for m in self.met if not is_lower(m, program.merit(self.x))]
+            return status
+        for step in (Step(best, "search"), *steps):
+            assert isinstance(step, Step)
+            self._record(step)
+        self.certificate = ending.certificate
+        return ending.status
+
+    def _record(self, step: Step) -> None:
+        program, support = self.program, support_of(step.x)
+        constant = float(program.loss.offset[0])
+        iteration = Iteration(
+            *(program.layout, support, step.x[support], program.objective(step.x)),
+            len(self.history),
+            step.move,
+            1 if step.pieces is None else step.pieces.count,
+            tuple((str(piece), merit + constant) for piece, merit in step.trials),
+        )
+        self.certificate = None  # first, so that Ctrl-C cannot leave it on a new point
+        self.history.append(iteration)
+        self.x = step.x
+        if self.settings.verbose:
+            if not iteration.number:
+                print(f"{'iter':>4}  {'objective':>16}  {'nonzeros':>8}  move")
+            figures = f"{iteration.objective:>16.10g}  {len(support):>8}"
+            print(f"{iteration.number:>4}  {figures}  {step.move}")
+        if self.settings.callback is not None:
+            self.settings.callback(iteration)

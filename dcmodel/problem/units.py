@@ -1,0 +1,184 @@
+"""A natural unit for each entry of x, read from the data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, Matrix, dense, nonzeros
+from dcmodel.errors import ModelError
+from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
+from dcmodel.graph.linear import Input, Linear
+from dcmodel.graph.point import atoms_in
+from dcmodel.problem.penalty import Penalty, weights
+from dcmodel.problem.region import Region
+from dcmodel.terms.functions import Square
+
+_LOOSE = 1e6  # a limit past this, such as 1e15, says nothing of where the solution lies
+_OUTLYING = 10  # offsets count for at most this many times their median size
+# By how much a column varies, as a share of its size:
+_CONSTANT = 1e-14  # up to here it is an intercept,
+_UNRESOLVED = 2e-7  # up to here it cannot be told from one,
+_FLAT = 0.03  # and up to here, in a sample of its rows, it is measured in full
+
+
+def natural_units(loss: Linear, penalty: Penalty, region: Region) -> Array:
+    """Roughly how far each entry must move to matter. It scales with the data."""
+    size = len(region.lower)
+    units = np.full(size, np.inf)
+    for estimate in _estimates(loss, penalty, region):
+        units = np.where(np.isinf(units) & (estimate > 0), estimate, units)
+        if np.isfinite(units).all():
+            break
+    known = np.isfinite(units)
+    if not known.all():
+        units[~known] = np.median(units[known]) if known.any() else 1.0
+    width = region.upper - region.lower
+    units = np.where(width > 0, np.minimum(units, width), units)
+    return np.maximum(units, np.abs(region.clip(np.zeros(size))))
+
+
+def _estimates(loss: Linear, penalty: Penalty, region: Region) -> Iterator[Array]:
+    """Estimates from the most telling source to the least; infinite where silent."""
+    size = len(region.lower)
+    yield _from_offsets(loss, size)
+    yield _from_rows(region, region.equal)
+    yield _from_offsets(penalty.declared, size)
+    yield _from_curvature(loss, penalty.separable.xi)
+    limits = np.minimum(_from_rows(region, ~region.equal), _from_balls(region, size))
+    yield np.where(limits < _LOOSE, limits, np.inf)
+    yield _from_folds(penalty)
+
+
+def _column_norms(function: Linear, size: int) -> Array:
+    direct = [b.column_norms for b in function.blocks if isinstance(b.source, Input)]
+    return sum(direct, np.zeros(size))
+
+
+def _coverage(function: Linear, size: int) -> Array:
+    """The share of the rows that each entry reaches, where no matrix spreads it."""
+    share = np.zeros(size)
+    for block in function.blocks:
+        if isinstance(block.source, Input) and block.matrix is None:
+            share += np.bincount(block.entries, minlength=size) / block.size
+    return np.where(share > 0, np.minimum(share, 1.0), 1.0)
+
+
+def _from_offsets(function: Linear, size: int) -> Array:
+    """For f(Ax + b): the move of each entry that is as large as b."""
+    units = np.full(size, np.inf)
+    for atom in atoms_in(function):
+        if target := _target(atom):
+            reached = target * np.sqrt(_coverage(atom.argument, size))
+            units = np.fmin(units, reached / _column_norms(atom.argument, size))
+    return units
+
+
+def _target(atom: Atom) -> float:
+    """How long a move of the atom's argument must be to matter; 0 if unknown."""
+    offset, blocks = atom.argument.offset, atom.argument.blocks
+    has_tails = isinstance(atom, Entrywise) and atom.function.tails
+    if has_tails or isinstance(atom, LogSumExp):
+        return np.sqrt(len(offset))  # these bend within about 1 of zero
+    has_intercept = any(b.matrix is None and b.size > b.source.size for b in blocks)
+    if has_intercept and np.ptp(offset):
+        offset = offset - np.median(offset)  # an intercept will take the middle
+    target = float(np.linalg.norm(offset))
+    if not target or _is_square(atom):
+        return target
+    sizes = np.abs(offset[offset != 0])  # other losses ignore outliers
+    return min(target, _OUTLYING * np.median(sizes) * np.sqrt(len(sizes)))
+
+
+def _is_square(atom: Atom) -> bool:
+    return isinstance(atom, Entrywise) and isinstance(atom.function, Square)
+
+
+def _from_rows(region: Region, chosen: Array) -> Array:
+    rows = np.flatnonzero(chosen & (region.b != 0))
+    if not len(rows):
+        return np.full(len(region.lower), np.inf)
+    return 1 / dense((abs(region.A[rows]) / np.abs(region.b[rows, None])).max(axis=0))
+
+
+def _from_balls(region: Region, size: int) -> Array:
+    """For rows such as ‖Ax - b‖ <= r: the move that is as large as b, or else as r."""
+    units = np.full(size, np.inf)
+    for block in region.curved.blocks:
+        radii = np.abs(region.curved.offset[block.triplets()[0]])
+        atom = block.source
+        if isinstance(atom, Atom) and radii.any():
+            radius = radii[radii > 0].min()
+            if _is_square(atom) or isinstance(atom, Quadratic):
+                radius **= 0.5
+            units = np.minimum(units, radius / _column_norms(atom.argument, size))
+    return np.minimum(units, _from_offsets(region.curved, size))
+
+
+def _from_curvature(loss: Linear, xi: Array) -> Array:
+    """For ½xᵀQx + cᵀx: the moves that gain as much as the best single entry can."""
+    curvature, pull = np.zeros(len(xi)), np.zeros(len(xi))
+    for block in loss.blocks:
+        atom = block.source
+        if isinstance(atom, Input):
+            pull += weights(block)
+        elif isinstance(atom, Quadratic) and atom.argument.selection:
+            index, scale = atom.argument.selection
+            diagonal = weights(block) * scale**2 * atom.Q.diagonal()
+            curvature += np.bincount(index, diagonal, len(xi))
+        elif isinstance(atom, Atom) and _is_square(atom):
+            norms = _column_norms(atom.argument, len(xi))
+            curvature += weights(block).max() * norms**2
+    gain = np.where(curvature > 0, pull**2 / curvature, 0.0).max()
+    return np.sqrt(gain / curvature)
+
+
+def _from_folds(penalty: Penalty) -> Array:
+    """Where each entry's penalty has lost half its slope."""
+    q = penalty.separable
+    units = np.full(len(q.xi), np.inf)
+    if not q.folds:
+        return units
+    for t in np.logspace(12, -12, 25):
+        units[q.slope(np.full(len(q.xi), t)) - q.l1 < (q.xi - q.l1) / 2] = t
+    return units
+
+
+def resolution(loss: Linear, size: int) -> Array:
+    """How much of each column is left once a constant has cancelled its mean.
+
+    Beside an intercept, a column such as 1e8 + noise acts only through the noise, so
+    its slope must be judged that much more finely. Any other columns may add up to an
+    intercept, as dummies do.
+    """
+    share = np.ones(size)
+    for atom in atoms_in(loss):
+        for entry, left in _variations(atom.argument):
+            if _CONSTANT < left < _UNRESOLVED:
+                raise ModelError(
+                    f"A column of the data (for entry {entry}) varies by only "
+                    f"{left:.0e} of its size, so it cannot be told from an "
+                    "intercept. Subtract its mean."
+                )
+            if left > _CONSTANT:
+                share[entry] = min(share[entry], 100 * left)
+    return share
+
+
+def _variations(design: Linear) -> Iterator[tuple[int, float]]:
+    """Entries whose columns may be nearly constant, and by how much those vary."""
+    for block in design.blocks if design.is_affine else ():
+        if (X := block.matrix) is not None and X.shape[0] > 1:
+            for k in _maybe_flat(X):
+                column = dense(X[:, [k]])
+                yield block.entries[k], column.std() / np.abs(column).max()
+
+
+def _maybe_flat(X: Matrix) -> Array:
+    """The columns that are nearly constant in a sample of the rows."""
+    rows, full = X.shape[0], np.arange(X.shape[1])
+    if sp.issparse(X):
+        X = X.tocsc()
+        X = X[:, (full := nonzeros(np.diff(X.indptr) >= rows))]
+    sample = dense(X[:: max(1, rows // 16)])
+    return full[np.ptp(sample, axis=0) < _FLAT * np.abs(sample[0])]

@@ -1,0 +1,1 @@
+"""Looking for a better stationary point than the first one found."""

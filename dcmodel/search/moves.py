@@ -1,0 +1,214 @@
+"""Moves to neighbouring pieces (add, drop, swap), ranked by a quadratic model.
+
+A move is only an *anchor*: a point, not necessarily feasible, at which to linearise h.
+The subproblem there confirms or rejects it, so a poor estimate costs time and no more.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf
+
+from dcmodel.arrays import Array, dense, largest_entries, nonzeros, scale_rows
+from dcmodel.certify.rates import Rates
+from dcmodel.pieces.active import ActivePieces
+from dcmodel.problem.problem import Program
+from dcmodel.solve.restricted import Restricted
+
+_CANDIDATES = 60  # zero entries considered
+_SEVERAL = 3  # moves, which are then first tried together
+_SAMPLES = 20  # for each nonzero after that; with fewer, classes may come to separate
+_LARGE = 500_000
+_LARGEST_SUPPORT = 400
+_STIFF = 1e6  # active rows enter the model as springs this much stiffer than the loss
+
+
+def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Array]:
+    """Up to `hopeful` anchors that promise a gain, then `doubtful` that do not.
+
+    Where several moves promise one, an anchor that makes them all comes first.
+    """
+    program, x = pieces.program, pieces.x
+    if not program.has_derivatives:
+        return
+    rates = Rates(program, pieces)
+    slope = pieces.steepest().slope
+    _, multiplier, gradient = rates.axes((slope, slope))
+    if not np.isfinite(gradient).all():
+        return
+    if exchange := _exchange(rates, gradient):
+        gamma = program.gamma + np.nan_to_num(multiplier)
+        changes = exchange.changes(gradient, slope, gamma)
+        order = np.argsort(changes)[: hopeful + doubtful]
+        savings = np.where(changes < -1e-9 * abs(program.merit(x)), -changes, 0.0)
+        if (anchor := exchange.all_at_once(savings)) is not None:
+            yield anchor
+        gains = int(np.count_nonzero(savings[order]))
+        for move in order[: min(gains, hopeful) + doubtful]:
+            if changes[move] < np.inf:
+                yield exchange.anchor(move)
+    yield from _group_moves(program, x, gradient)
+
+
+def _exchange(rates: Rates, gradient: Array) -> _Exchange | None:
+    """The model on the free entries, and on the zeros that pull hardest."""
+    program, x = rates.program, rates.x
+    region, penalised = program.region, program.penalty.separable.xi > 0
+    free = np.where(penalised, x != 0, (region.lower < x) & (x < region.upper))
+    eligible = penalised & (x == 0) & (region.lower < region.upper)
+    if program.data_size > _LARGE and program.smooth is not None:
+        eligible &= program.working.place >= 0  # more would cost another descent
+    pull = (np.abs(gradient) * program.units + 1e-300) * eligible
+    inside, outside = nonzeros(free), largest_entries(pull, _CANDIDATES)
+    if not penalised.any() or len(inside) > _LARGEST_SUPPORT:
+        return None
+    if (H := _hessian(rates, np.r_[inside, outside])) is None:
+        return None
+    factor, failed = dpotrf(H[: len(inside), : len(inside)])
+    return None if failed else _Exchange(program, x, inside, outside, H, factor)
+
+
+class _Exchange:
+    """The quadratic model, with the inside entries refitted after each move.
+
+    Moves are numbered: each drop, each release, then each pair of an entry that leaves
+    (or none) and one that enters. The others' penalties keep their present slopes.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        x: Array,
+        inside: Array,
+        outside: Array,
+        H: Array,
+        factor: Array,
+    ) -> None:
+        self.program, self.x, self.inside, self.outside = program, x, inside, outside
+        s = len(inside)
+        self.inverse = cho_solve((factor, False), np.eye(s), check_finite=False)
+        self.response = self.inverse @ H[:s, s:]  # of the inside, to each outside entry
+        own = np.diag(H)[s:]
+        explained = (H[:s, s:] * self.response).sum(axis=0)
+        self.schur = np.maximum(own - explained, 1e-12 * own)
+
+    def changes(self, gradient: Array, slope: Array, gamma: float) -> Array:
+        """The estimated change in the objective, for every move."""
+        inside, outside, T = self.inside, self.outside, self.response
+        region, q = self.program.region, self.program.penalty.separable
+        own, new = q.take(inside), q.take(outside)
+        u, m = self.x[inside], np.diag(self.inverse)
+        t, sign = np.abs(u), np.sign(u)
+        value, rate = own.value(t), own.slope(t)
+        waived = sign * slope[inside] - (own.xi - rate)  # by the rest of h
+
+        drop = u**2 / (2 * m) + gamma * (rate * t - value)
+        excludes_zero = (region.lower[inside] > 0) | (region.upper[inside] < 0)
+        drop[(own.xi == 0) | excludes_zero] = np.inf
+        # An entry that is being shrunk may also do better far out, where p is flat.
+        self.jump = jump = gamma * (rate - waived) * m
+        saving = value + rate * jump - own.value(t + jump)
+        release = jump**2 / (2 * m) - gamma * saving
+        release[(jump <= 1e-9 * t) | (u == 0) | (not q.folds)] = np.inf
+
+        # Row i is for entering after entry i has left; the last row, with none leaving.
+        g = gradient[outside] - (gradient[inside] + gamma * sign * (rate - waived)) @ T
+        g = np.vstack([g - (u / m)[:, None] * T, g])
+        S = np.vstack([self.schur + T**2 / m[:, None], self.schur])
+        self.entry = v = np.clip(-g / S, region.lower[outside], region.upper[outside])
+        inherited = np.r_[np.where(own.xi > 0, waived / own.xi, 0.0), 0.0]
+        inherited = inherited[:, None] * new.xi
+        cost = new.value(np.abs(v)) - inherited * np.abs(v)
+        swap = v * (g + S * v / 2) + gamma * cost + np.r_[drop, 0.0][:, None]
+        changes = np.r_[drop, release, np.where(v != 0, swap, np.inf).ravel()]
+        return np.where(np.isnan(changes), np.inf, changes)
+
+    def all_at_once(self, gains: Array) -> Array | None:
+        """The releases and additions that promise a gain, if there are several."""
+        s, smooth = len(self.inside), self.program.smooth_loss
+        samples = sum(fit.design.size for _, fit in smooth.fits) if smooth else 0
+        room = samples // _SAMPLES - s
+        if room <= 0 or not self.program.penalty.separable.folds:
+            return None
+        released = nonzeros(gains[s : 2 * s])
+        added = largest_entries(gains[len(gains) - len(self.outside) :], room)
+        if len(released) + len(added) < _SEVERAL:
+            return None
+        anchor, inside = self.x.copy(), self.inside[released]
+        anchor[inside] += np.sign(anchor[inside]) * self.jump[released]
+        anchor[self.outside[added]] = self.entry[-1, added]
+        return anchor
+
+    def anchor(self, move: int) -> Array:
+        s, u = len(self.inside), self.x[self.inside]
+        anchor, shift = self.x.copy(), np.zeros(s)
+        if move < 2 * s:
+            i = move % s
+        else:
+            i, j = divmod(move - 2 * s, len(self.outside))
+            anchor[self.outside[j]] = self.entry[i, j]
+            shift = -self.response[:, j] * self.entry[i, j]
+        if i < s:
+            wanted = np.sign(u[i]) * self.jump[i] if s <= move < 2 * s else -u[i]
+            shift += self.inverse[i] * (wanted - shift[i]) / self.inverse[i, i]
+            shift[i] = wanted
+        anchor[self.inside] += shift
+        return anchor
+
+
+def _hessian(rates: Rates, columns: Array) -> Array | None:
+    """A positive definite model of the convex part's curvature, on some entries."""
+    program, x = rates.program, rates.x
+    if program.smooth is not None:
+        working = program.working
+        working.hold(np.union1d(columns, np.flatnonzero(x)))
+        place = working.place[columns]
+        f = Restricted(program.smooth, 0.0)
+        H = f.hessian(f.at(x[working.columns]), place, np.zeros(len(columns)))
+    else:
+        t = rates.tangent
+        H = dense(t.hessian(np.r_[1.0, np.zeros(t.roots + t.candidates - 1)], columns))
+        # Many kinks together act as a curvature: their weight over their spread.
+        for atom, seed, first, *_ in t.visits:
+            is_kinked = atom.polyhedral and not first
+            if is_kinked and (spread := np.abs(t.point.rows(atom)).mean()):
+                weight = np.abs(np.atleast_2d(dense(seed))[0]).repeat(atom.width)
+                weight /= atom.width**2 * spread
+                J = t.jacobian(atom.argument, np.arange(len(weight)), columns)
+                H = H + dense(J.T @ scale_rows(weight, J))
+    if not isinstance(H, np.ndarray):
+        return None
+    units = program.units[columns]
+    size = (np.diag(H) * units**2).max(initial=0.0)
+    if not 0 < size < np.inf:
+        return None
+    H = H + np.diag(1e-9 * np.diag(H) + 1e-12 * size / units**2)
+    if len(rates.rows):
+        A = dense(program.region.A[rates.rows][:, columns])
+        lengths = (A**2 / np.diag(H)).sum(axis=1)
+        H += _STIFF * A.T @ (A / np.where(lengths > 0, lengths, 1.0)[:, None])
+    return H
+
+
+def _group_moves(program: Program, x: Array, gradient: Array) -> Iterator[Array]:
+    """Bring in the zero groups that pull hardest; send out the smallest others."""
+    if not program.penalty.g_rest.blocks:
+        return
+    members, units = program.penalty.groups.members(), program.units
+    if not members:
+        return
+    sizes = np.array([np.linalg.norm(x[g] / units[g]) for g in members])
+    pulls = np.array([np.linalg.norm(gradient[g] * units[g]) for g in members])
+    leaving = [k for k in np.argsort(sizes) if sizes[k] > 0][:2]
+    entering = [k for k in np.argsort(-pulls) if sizes[k] == 0 and pulls[k] > 0][:2]
+    for new, old in [*product(entering, [*leaving, None]), *product([None], leaving)]:
+        anchor = x.copy()
+        if old is not None:
+            anchor[members[old]] = 0.0
+        if new is not None:
+            group = members[new]
+            length = (sizes.max() or 1.0) / pulls[new]
+            anchor[group] = -length * gradient[group] * units[group] ** 2
+        yield anchor

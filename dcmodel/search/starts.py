@@ -1,0 +1,110 @@
+"""Ways to reach a new local minimum: continuation, random kicks, and into a budget."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from dcmodel.arrays import Array, nonzeros
+from dcmodel.descent.loop import Descent, Step
+from dcmodel.errors import InfeasibleError
+from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.problem.problem import Program
+
+_STEPS = 30  # in a descent that is only one of many
+_SAME = 1e-12
+
+
+def settle(descent: Descent, x: Array, used: Piece | None = None) -> Array:
+    """Descend, unless x is where an earlier descent ended."""
+    merit = descent.program.merit(x)
+    if any(abs(merit - known) <= _SAME * abs(known) for known in descent.settled):
+        return x
+    for step in islice(descent.steps(x, used=used), _STEPS):
+        x = step.x
+        if descent.subproblems >= descent.patience:
+            break
+    descent.settled.append(descent.program.merit(x))
+    return x
+
+
+def land(descent: Descent, anchor: Array) -> Array | None:
+    """Where the descent from a piece at the anchor ends, if it gets into W at all."""
+    step = descent.step_from(anchor)
+    return None if step is None else settle(descent, step.x, step.trials[0][0])
+
+
+def from_relaxation(descent: Descent, x: Array) -> Array | None:
+    """Descend from the minimiser of the convex relaxation, which leaves h out."""
+    convex = descent.program.linearised(np.zeros(len(x)), 0.0)
+    descent.subproblems += 1
+    relaxed = descent.solver.step(convex, ActivePieces(convex, x).steepest())
+    return None if relaxed is None else settle(descent, relaxed)
+
+
+def by_continuation(descent: Descent, x: Array, gammas: list[float]) -> Array | None:
+    """Descend at each γ in turn, and then on the problem itself."""
+    for gamma in gammas:
+        stage = replace(descent, program=descent.program.penalised(gamma))
+        x = settle(stage, x)
+        descent.subproblems = stage.subproblems
+    return land(descent, x)
+
+
+def kicked(program: Program, x: Array, rng: np.random.Generator) -> Array:
+    """A random anchor: x with some of its support exchanged, or else shaken."""
+    penalty, region, units = program.penalty, program.region, program.units
+    # What enters and leaves is a group if there are any, or else a penalised entry.
+    label = penalty.groups.label
+    if label.max() < 0:
+        label = np.where(penalty.separable.xi > 0, np.arange(len(x)), -1)
+    if label.max() < 0 or (penalty.g_rest.blocks and rng.random() < 0.3):
+        return x + rng.choice([0.1, 0.5, 1.5]) * units * rng.standard_normal(len(x))
+    member = label >= 0
+    used = np.unique(label[member & (x != 0)])
+    unused = np.setdiff1d(label[member], used)
+    leaving = rng.integers(min(2, len(used)), len(used) + 1)
+    # Where the count of nonzeros is free, let it vary.
+    entering = max(leaving + (rng.integers(-1, 3) if penalty.separable.folds else 0), 1)
+
+    anchor = np.where(np.isin(label, rng.permutation(used)[:leaving]), 0.0, x)
+    new = nonzeros(np.isin(label, rng.permutation(unused)[:entering]))
+    sign = rng.choice([-1.0, 1.0], len(new))
+    sign[region.lower[new] >= 0], sign[region.upper[new] <= 0] = 1.0, -1.0
+    anchor[new] = sign * units[new] * (np.abs(x / units)[member].max() or 1.0)
+    return anchor
+
+
+def enter_budget(descent: Descent, x: Array) -> Array:
+    """From a point of W to one that also has P <= β, by ever heavier penalties."""
+    program = descent.program
+    if program.is_feasible(x):
+        return x
+    if inside := descent.step_from(x):
+        return inside.x
+    balance, least = program.balance(x), np.inf
+    for attempt in range(20):
+        # After the continuation the loss hardly counts, and the starts are random.
+        gamma = balance * 10.0 ** min(attempt - 1, 4)
+        stage = replace(descent, program=program.penalised(gamma))
+        if attempt < 3:
+            start: Array | None = x
+        elif attempt < 6:  # on the flat part of P, only dropping h can shrink x
+            start = from_relaxation(stage, x)
+        else:
+            start = land(stage, kicked(program, x, descent.rng))
+        if start is not None and program.is_feasible(start):
+            return start
+        x = x if start is None else start
+        for step in islice(stage.run(x), 100):
+            x = step.x if isinstance(step, Step) else x
+            if program.is_feasible(x):
+                return x
+        if inside := descent.step_from(x):
+            return inside.x
+        least = min(least, program.penalty.value(x))
+    raise InfeasibleError(
+        f"No point of W with P(w) <= {program.beta:g} was found; the least P met is "
+        f"{least:g}. This is no proof that none exists: give a feasible start, or "
+        "raise beta."
+    )

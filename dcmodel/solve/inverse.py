@@ -1,0 +1,69 @@
+"""The inverse of a Hessian, kept up to date as its rows and its diagonal change."""
+
+import numpy as np
+from scipy.linalg.blas import dger
+from scipy.linalg.lapack import dposv
+
+from dcmodel.arrays import Array, nonzeros
+from dcmodel.solve.quadratic import Unsuited, damped
+
+_LEAST = 1e-4  # no change of curvature may leave a pivot less than this share of itself
+_NEGLIGIBLE = 1e-3  # one that alters it by less is left for later steps to correct
+_SINGULAR = 1e-10  # the least pivot of a new row, beside its diagonal
+_FEW = 6  # so many updates, and an eighth of the rows, cost as much as inverting
+
+
+class Inverse:
+    """(H + diag(bend))⁻¹. A change in one entry costs an update of rank one.
+
+    `bend` follows the penalty's curvature as far as the matrix stays definite.
+    """
+
+    def __init__(self, H: Array, bend: Array) -> None:
+        if not (self._invert(H, bend) or self._invert(H, 0 * bend, _SINGULAR)):
+            raise Unsuited
+
+    def _invert(self, H: Array, bend: Array, ridge: float = 0.0) -> bool:
+        matrix, failed = np.eye(len(H)), False
+        if len(H):
+            _, matrix, failed = dposv(damped(H, bend, 1.0, ridge), matrix, lower=True)
+        if not failed:
+            self.matrix, self.bend = matrix.T, bend.copy()
+        return not failed
+
+    def append(self, row: Array) -> None:
+        """Give H a new last row and column, with a bend that keeps it definite."""
+        size, v = len(self.bend), np.full(len(row), -1.0)
+        v[:size] = self.matrix @ row[:size]
+        matrix, bend = np.zeros((size + 1, size + 1)), np.zeros(size + 1)
+        matrix[:size, :size], bend[:size] = self.matrix, self.bend
+        pivot = -(row @ v)
+        lifted = max(abs(pivot), _SINGULAR * row[size])
+        self.matrix, self.bend, bend[size] = matrix, bend, lifted - pivot
+        self._update(1 / lifted, v)
+
+    def remove(self, entry: int) -> None:
+        """Strike out a row and a column of H, and put the last ones in their place."""
+        self._update(-1 / self.matrix[entry, entry], self.matrix[entry].copy())
+        matrix, bend = self.matrix, self.bend
+        matrix[entry], bend[entry] = matrix[-1], bend[-1]
+        matrix[:, entry] = matrix[:, -1]
+        self.matrix, self.bend = matrix[:-1, :-1].copy(), bend[:-1]
+
+    def follow(self, H: Array, bend: Array) -> int | None:
+        """Take on this curvature. Returns an entry whose own could not be, if any."""
+        change, refused = bend - self.bend, None
+        changed = nonzeros(np.abs(change) * self.matrix.diagonal() > _NEGLIGIBLE)
+        if len(changed) > _FEW + len(H) // 8 and self._invert(H, bend):
+            return None
+        for entry in sorted(changed, key=change.__getitem__, reverse=True):
+            row = self.matrix[entry].copy()
+            if (pivot := 1 + change[entry] * row[entry]) < _LEAST:
+                refused = entry
+            else:
+                self._update(-change[entry] / pivot, row)
+                self.bend[entry] = bend[entry]
+        return refused
+
+    def _update(self, weight: float, v: Array) -> None:
+        self.matrix = dger(weight, v, v, a=self.matrix.T, overwrite_a=True).T
