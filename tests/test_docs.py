@@ -63,6 +63,11 @@ def test_the_readme_links_to_every_page_and_to_no_missing_file():
     assert [target for target in targets if not target.exists()] == []
 
 
+def test_the_navigation_lists_every_page():
+    listed = re.findall(r'"([\w-]+\.md)"', read(ROOT / "zensical.toml"))
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
+
+
 def test_the_reference_lists_every_public_name():
     listed = set()
     for name in re.findall(r"^::: (\S+)$", read(ROOT / "docs" / "api.md"), re.M):
