@@ -1,19 +1,20 @@
 """Curves along iterations, and along the values of a parameter."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
-from dcmodel.plot.canvas import DESCENT, axes, legend
+from dcmodel.plot.canvas import DESCENT, axes, legend, plain, variable_name
 from dcmodel.results import Path, Result, Status
 
 _NAMED = 10  # as many as there are colours
+_UNCERTIFIED = "not certified"
 
 
 def convergence(
@@ -52,77 +53,136 @@ def convergence(
 
 
 def path(
-    path: Path,
-    variable: cp.Variable,
+    path: Any,
+    variable: cp.Variable | None = None,
     *,
     names: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each entry of w*(θ) that is ever nonzero against θ.
+    """Draw each coefficient that is ever nonzero against the parameter.
 
-    A red dotted line marks each value at which the point is not certified.
+    The legend names 10 of them: those that grow largest or, for an estimator, whose
+    columns may have any units, those that enter first. A red dotted line marks each
+    value at which the point is not certified.
 
     Parameters
     ----------
-    path : Path
-        From `model.path`.
-    variable : cvxpy.Variable
+    path : Path or estimator
+        From `model.path`; or a CV estimator after `fit`, whose choice is marked. With
+        more than two classes, a curve is the 2-norm of a feature's coefficients.
+    variable : cvxpy.Variable, optional
+        Which to draw, if the path's model has several.
     names : sequence of str, optional
-        One for each entry. The legend names the 10 entries that grow largest.
+        One for each entry. An estimator has those of its columns.
     ax : matplotlib.axes.Axes, optional
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    rows = path[variable].reshape(len(path), -1)
-    labels = list(range(variable.size) if names is None else names)
-    if len(labels) != variable.size:
-        raise ModelError(f"Give {variable.size} names, one per entry of {variable}.")
-    ax, sizes = axes(ax), np.abs(rows).max(axis=0)
-    values = _along(ax, path.values, path.name)
+    curves = _of_path(path, variable) if isinstance(path, Path) else _of_estimator(path)
+    labels = list(curves.names if names is None else names)
+    if len(labels) != len(curves.names):
+        raise ModelError(f"Give {len(curves.names)} names, one for each entry.")
+    ax = axes(ax)
+    values = _along(ax, curves.values, curves.parameter)
     # Zeros rank too, so that a short vector keeps its colours from plot to plot.
-    named = np.sort(np.argsort(-sizes)[:_NAMED]).tolist()
-    for entry in np.flatnonzero(sizes):
+    named = np.sort(np.argsort(-curves.rank, kind="stable")[:_NAMED]).tolist()
+    for entry in np.flatnonzero(curves.rows.any(axis=0)):
         style: dict[str, Any] = {"color": "0.7", "lw": 0.8, "zorder": 1}
         if entry in named:
             style = {"color": f"C{named.index(entry)}", "label": str(labels[entry])}
-        ax.plot(values, rows[:, entry], **style)
-    for value, result in zip(values, path, strict=True):
-        if result.status != Status.CONVERGED:
-            ax.axvline(value, color=DESCENT, ls=":")
-    ax.set_ylabel(variable.name())
-    legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+        ax.plot(values, curves.rows[:, entry], **style)
+    for count, value in enumerate(values[~curves.certified]):
+        ax.axvline(value, color=DESCENT, ls=":", label=None if count else _UNCERTIFIED)
+    if not isinstance(path, Path):
+        _mark_choice(ax, path)
+    ax.set_ylabel(curves.quantity)
+    legend(ax, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 
 
 def cross_validation(estimator: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the mean score over the folds ± one standard error, and the value chosen.
 
+    A red cross marks each value at which some fit is not certified. The upper axis
+    counts the features selected.
+
     Parameters
     ----------
-    estimator : DCRegressorCV or DCClassifierCV
-        After `fit`.
+    estimator : estimator
+        A CV estimator, after `fit`.
     ax : matplotlib.axes.Axes, optional
 
     Returns
     -------
     matplotlib.axes.Axes
     """
-    if not hasattr(estimator, "cv_scores_"):
-        raise ModelError("Give a DCRegressorCV or a DCClassifierCV, after its fit.")
-    scores, best = np.asarray(estimator.cv_scores_), estimator.best_index_
+    curves, scores = _of_estimator(estimator), estimator.cv_scores_
     mean, folds = scores.mean(axis=1), scores.shape[1]
     error = scores.std(axis=1) / np.sqrt(max(folds - 1, 1))
     ax = axes(ax)
-    grid = _along(ax, np.asarray(estimator.grid_), "grid value")
+    grid = _along(ax, curves.values, curves.parameter)
     (line,) = ax.plot(grid, mean, ".-", label=f"mean of {folds} folds")
     band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.2, "lw": 0}
     ax.fill_between(grid, mean - error, mean + error, label="± standard error", **band)
-    ax.axvline(grid[best], color="black", ls="--", label=f"chosen: {grid[best]:.3g}")
+    if (failed := ~estimator.cv_certified_.all(axis=1)).any():
+        ax.plot(grid[failed], mean[failed], "x", color=DESCENT, label=_UNCERTIFIED)
+    _mark_choice(ax, estimator)
     ax.set_ylabel("held-out score (higher is better)")
+    counted = np.unique(np.linspace(0, len(grid) - 1, 10).round().astype(int))
+    above = ax.secondary_xaxis("top", xlabel="features selected")
+    above.set_ticks(grid[counted], np.count_nonzero(curves.rows[counted], axis=1))
+    above.minorticks_off()
     legend(ax)
     return ax
+
+
+class _Curves(NamedTuple):
+    parameter: str
+    values: Array
+    certified: Array
+    quantity: str
+    rows: Array  # one for each value
+    names: Sequence[str]
+    rank: Array  # the entries that rank highest get a name and a colour
+
+
+def _of_path(path: Path, variable: cp.Variable | None) -> _Curves:
+    layout = path.results[0].layout
+    if variable is None and len(layout.variables) > 1:
+        raise ModelError("The model has several variables; say which one to draw.")
+    variable = layout.variables[0] if variable is None else variable
+    rows = path[variable].reshape(len(path), -1)
+    certified = np.array([result.status == Status.CONVERGED for result in path])
+    names = [str(entry) for entry in range(variable.size)]
+    quantity, sizes = variable_name(layout, variable), np.abs(rows).max(axis=0)
+    return _Curves(path.name, path.values, certified, quantity, rows, names, sizes)
+
+
+def _of_estimator(estimator: Any) -> _Curves:
+    if not hasattr(estimator, "coef_path_"):
+        raise ModelError("Give a Path, or a CV estimator after its fit.")
+    grid, size = estimator.grid_, estimator.coef_path_.shape[-1]
+    coef = estimator.coef_path_.reshape(len(grid), -1, size)
+    quantity, rows = "coefficient", coef[:, 0]
+    if coef.shape[1] > 1:
+        quantity, rows = "2-norm over the classes", np.linalg.norm(coef, axis=1)
+    names = getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(size)])
+    return _Curves(
+        "λ" if estimator.k_ is None else "k",
+        grid,
+        np.ones(len(grid), bool),
+        quantity,
+        rows,
+        [plain(name) for name in names],
+        np.maximum.accumulate(rows != 0).sum(axis=0),
+    )
+
+
+def _mark_choice(ax: Axes, estimator: Any) -> None:
+    value = estimator.grid_[estimator.best_index_]
+    ax.axvline(value, color="black", ls="--", lw=1, label=f"chosen: {value:.3g}")
 
 
 def _along(ax: Axes, values: Array, name: str) -> Array:
@@ -133,5 +193,10 @@ def _along(ax: Axes, values: Array, name: str) -> Array:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     elif 0 < 8 * values.min() < values.max():
         ax.set_xscale("log")
+        span = values.max() / values.min()  # over a short one, powers of 10 are few
+        ticks = (1, 2, 5) if span < 50 else (1, 3) if span < 500 else (1,)
+        ax.xaxis.set_major_locator(LogLocator(subs=ticks))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set_xlabel(name)
     return values

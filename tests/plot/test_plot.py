@@ -1,17 +1,21 @@
 """The pictures show the right numbers."""
 
+import copy
 import subprocess
 import sys
-from types import SimpleNamespace
+from itertools import pairwise
 
 import cvxpy as cp
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.stats
 from matplotlib.contour import ContourSet
 
 import dcmodel as dc
 from dcmodel import plot
+from dcmodel.estimators import DCRegressorCV
 
 
 @pytest.fixture(autouse=True)
@@ -168,13 +172,50 @@ def test_a_path_names_its_largest_entries_and_leaves_out_its_zeros():
     assert curves(ax)["n"].tolist() == [path.values.tolist(), path[w][:, 13].tolist()]
 
 
-def test_cross_validation_draws_the_mean_its_error_and_the_choice():
-    scores = np.array([[1.0, 3.0], [4.0, 6.0], [2.0, 2.0]])
-    fitted = SimpleNamespace(grid_=[1, 2, 3], cv_scores_=scores, best_index_=1)
-    ax = plot.cross_validation(fitted)
-    assert curves(ax)["mean of 2 folds"][1].tolist() == [2, 5, 2]
-    assert curves(ax)["chosen: 2"][0].tolist() == [2, 2]
-    assert np.ptp(ax.collections[0].get_paths()[0].vertices[:, 1]) == pytest.approx(5)
+@pytest.fixture(scope="module")
+def fitted():
+    rng = np.random.default_rng(0)
+    names = ["_id", "$ per $_", *"abcdefghij"]
+    X = pd.DataFrame(rng.standard_normal((60, 12)), columns=names)
+    y = X["j"] * 4 + X["_id"] * 3 + X["$ per $_"] * 2 + rng.standard_normal(60)
+    X["j"] *= 1e6  # so that the first to enter has the smallest coefficient
+    return DCRegressorCV(lams=12, cv=3).fit(X, y)
+
+
+def test_an_estimators_path_names_the_features_that_enter_first(fitted):
+    ax = plot.path(fitted)
+    ax.figure.canvas.draw()  # which fails if a name is read as mathematics
+    shown = [text.get_text().strip() for text in ax.get_legend().texts]
+    assert shown[:2] == ["_id", r"\$ per \$_"]
+    assert (len(shown), shown[-1]) == (11, f"chosen: {fitted.lam_:.3g}")
+    assert curves(ax)["j"][1].tolist() == fitted.coef_path_[:, -1].tolist()
+
+
+def test_cross_validation_draws_the_mean_its_error_and_the_choice(fitted):
+    fitted = copy.deepcopy(fitted)
+    fitted.cv_certified_[4, 1] = False
+    ax, scores = plot.cross_validation(fitted), fitted.cv_scores_
+    mean, error = scores.mean(axis=1), scipy.stats.sem(scores, axis=1)
+    drawn = curves(ax)
+    assert drawn["mean of 3 folds"][1] == pytest.approx(mean)
+    assert drawn[f"chosen: {fitted.lam_:.3g}"][0].tolist() == [fitted.lam_] * 2
+    assert drawn["not certified"].ravel() == pytest.approx([fitted.grid_[4], mean[4]])
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.min() == pytest.approx((mean - error).min())
+
+
+@pytest.mark.parametrize("span", [9, 45, 450, 1e3, 1e5])
+def test_ticks_on_a_log_axis_are_several_and_do_not_overlap(span):
+    t, lam = cp.Variable(), cp.Parameter(nonneg=True)
+    values = np.geomspace(0.04, 0.04 / span, 3)
+    ax = plot.path(dc.Model(near(t, 1), dc.mcp(t, lam)).path(lam, values))
+    ax.figure.canvas.draw()
+    low, high = ax.get_xlim()
+    ticks = [t for t in ax.get_xticklabels() if low <= t.get_position()[0] <= high]
+    assert len(ticks) >= 3
+
+    boxes = [tick.get_window_extent() for tick in ticks]
+    assert not any(a.overlaps(b) for a, b in pairwise(boxes))
 
 
 @pytest.mark.parametrize(
