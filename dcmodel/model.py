@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -10,21 +11,25 @@ from tqdm.auto import tqdm
 
 from dcmodel.arrays import finite_array
 from dcmodel.certify.verdict import certify_given
-from dcmodel.descent.settings import TOLERANCE, Settings
+from dcmodel.descent.settings import Settings
+from dcmodel.descent.varying import Varying
 from dcmodel.driver.path import follow
 from dcmodel.driver.solve import Driver
 from dcmodel.driver.threshold import zero_threshold
 from dcmodel.errors import ConvergenceWarning, ModelError
 from dcmodel.numerics import numerics
 from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.problem.varying import Varying
+from dcmodel.problem.problem import Problem
+from dcmodel.problem.reading import Reader
 from dcmodel.results import Certificate, Iteration, Path, Result, Status
 from dcmodel.solve.literal import subproblem
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import Workspace
 from dcmodel.structure.declaration import Declaration
 from dcmodel.theory.advice import gamma_advice
 from dcmodel.theory.guarantees import guarantees
 from dcmodel.theory.report import GammaAdvice, Guarantees
+from dcmodel.tolerances import TOLERANCE
 
 
 class BaseModel:
@@ -35,6 +40,19 @@ class BaseModel:
 
     def __init__(self, declaration: Declaration) -> None:
         self._declaration = declaration
+        if all(parameter.value is not None for parameter in declaration.parameters):
+            self._problem()  # so that bad numbers are refused at once
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self._declaration)
+
+    def _problem(self) -> Problem:
+        """The numbers, at the Parameters' current values."""
+        return self._reader.problem()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_reader"}
 
     @property
     def loss(self) -> cp.Expression:
@@ -44,7 +62,7 @@ class BaseModel:
     @property
     def penalty(self) -> cp.Expression:
         """P, as declared."""
-        return self._declaration.penalty
+        return self._declaration.declared.expression
 
     @property
     def constraints(self) -> list[cp.Constraint]:
@@ -54,12 +72,12 @@ class BaseModel:
     @property
     def g(self) -> cp.Expression:
         """The convex g of P = g - h, as derived."""
-        return self._declaration.g
+        return self._declaration.declared.g
 
     @property
     def h(self) -> cp.Expression:
         """The convex h of P = g - h, as derived."""
-        return self._declaration.h
+        return self._declaration.declared.h
 
     @property
     def variables(self) -> tuple[cp.Variable, ...]:
@@ -143,11 +161,11 @@ class BaseModel:
             method,
             eps,
         )
-        deadline, program = settings.deadline(), self._declaration.program()
-        x = None if start is None else program.layout.flatten(start)
-        result = Driver(self._declaration, program, settings, Solver(solver)).solve(
-            x, deadline
-        )
+        deadline, problem = settings.deadline(), self._problem()
+        x = None if start is None else problem.layout.flatten(start)
+        result = Driver(
+            self._declaration, Workspace(problem), settings, Solver(solver)
+        ).solve(x, deadline)
         if result.status != Status.CONVERGED:
             _warn("The solve", result)
         self._publish(result)
@@ -191,7 +209,7 @@ class BaseModel:
         results: list[Result] = []
         x = None if start is None else self._declaration.layout.flatten(start)
         interrupted = False
-        with Varying(self._declaration, parameter, len(values)) as varying:
+        with Varying(self._reader, parameter, len(values)) as varying:
             found = follow(varying, values, x, settings)
             progress = tqdm(values, delay=1, disable=None, leave=False)
             try:
@@ -229,8 +247,8 @@ class BaseModel:
         parameter : cvxpy.Parameter
             A scalar that the penalty grows with, such as lam or gamma.
         """
-        with Varying(self._declaration, parameter) as varying:
-            return zero_threshold(varying.program_at)
+        with Varying(self._reader, parameter) as varying:
+            return zero_threshold(varying.at)
 
     @numerics()
     def certify(self, point: Any, *, tol: float = TOLERANCE) -> Certificate:
@@ -243,9 +261,9 @@ class BaseModel:
         tol : float
             As for `solve`.
         """
-        program = self._declaration.program()
+        problem = self._problem()
         return certify_given(
-            program, program.layout.flatten(point), Settings(tol=tol).tol
+            Workspace(problem), problem.layout.flatten(point), Settings(tol=tol).tol
         )
 
     @numerics()
@@ -267,16 +285,16 @@ class BaseModel:
         -------
         Guarantees
         """
-        program = self._declaration.program()
-        x = program.layout.flatten(point)
-        return guarantees(program, x, TOLERANCE, hessian_bound)
+        problem = self._problem()
+        x = problem.layout.flatten(point)
+        return guarantees(problem, x, TOLERANCE, hessian_bound)
 
     @numerics()
     def active_pieces(self, point: Any, eps: float = 0.0) -> ActivePieces:
         """A_ε(w) = {i : hᵢ(w) >= h(w) - ε}, as a lazy iterable with a `.count`."""
-        program = self._declaration.program()
+        problem = self._problem()
         return ActivePieces(
-            program, program.layout.flatten(point), eps=Settings(eps=eps).eps
+            problem, problem.layout.flatten(point), eps=Settings(eps=eps).eps
         )
 
     def subproblem(self, piece: Piece) -> cp.Problem:
@@ -285,22 +303,22 @@ class BaseModel:
         Its objective lies above Z, and touches it at the piece's point if the piece
         is active. For a `ConstrainedModel`, g - hᵢ linearised is held below β instead.
         """
-        program = self._declaration.program()
+        problem = self._problem()
         if (
             not isinstance(piece, Piece)
-            or piece.source.program.penalty is not program.penalty
+            or piece.source.problem.combined is not problem.combined
         ):
             raise ModelError(
                 "Give a piece from this model's active_pieces, taken at the "
                 "Parameters' current values."
             )
-        return subproblem(self._declaration, program, piece)
+        return subproblem(self._declaration, problem, piece)
 
     @numerics()
     def objective(self, point: Any) -> float:
         """ℓ(w) + γP(w), or ℓ(w) for a `ConstrainedModel`, feasible or not."""
-        program = self._declaration.program()
-        return program.objective(program.layout.flatten(point))
+        problem = self._problem()
+        return problem.objective(problem.layout.flatten(point))
 
     def _publish(self, result: Result) -> None:
         x = result.x
@@ -361,7 +379,7 @@ class Model(BaseModel):
         -------
         GammaAdvice
         """
-        return gamma_advice(self._declaration.program(), hessian_bound)
+        return gamma_advice(self._problem(), hessian_bound)
 
 
 class ConstrainedModel(BaseModel):

@@ -62,7 +62,7 @@ def branch_and_bound(directional: Directional, tolerance: float) -> Slope | None
         limits = {
             "mip_max_nodes": nodes,
             "mip_abs_gap": tolerance / 10,
-            "time_limit": directional.rates.program.time_left(),
+            "time_limit": directional.rates.work.time_left(),
         }
         bound, value, v, used = _highs(milp.part(rows, columns), limits)
         if value < -tolerance:
@@ -163,7 +163,7 @@ class _Formulation:
         slope = rates.pieces.gradient
         objective, budget, divisor = self.directional.costs((slope, slope))
         gain = (self.tangent.weights.toarray()[0] * self.unit) @ self.tie
-        cost = self._per_column(*objective) - rates.program.gamma * gain
+        cost = self._per_column(*objective) - rates.work.problem.gamma * gain
         if budget is None:
             return cost, []
         spending = self._per_column(*budget) - gain / divisor

@@ -55,7 +55,7 @@ class Directional:
     """
 
     def __init__(self, rates: Rates) -> None:
-        self.rates, region, size = rates, rates.program.region, len(rates.x)
+        self.rates, region, size = rates, rates.work.problem.region, len(rates.x)
         self.extent = 1 / rates.scales
         roots = sp.csr_array(rates.root_gradients * self.extent)
         ties, self.balls = sp.csr_array((0, size)), np.zeros(0, int)
@@ -118,7 +118,10 @@ class Directional:
         penalty = np.zeros((2, self.width))
         if slopes is not None:
             penalty[:, :size] = np.array(rates.penalty_rates(slopes)) * self.extent
-        up, down = rates.program.gamma * penalty + [self.objective, -self.objective]
+        up, down = rates.work.problem.gamma * penalty + [
+            self.objective,
+            -self.objective,
+        ]
         if not rates.budgeted or slopes is None:
             return (up, down), None, 1.0
         penalty += [self.spending, -self.spending]
@@ -139,7 +142,7 @@ class Directional:
         kinked = (cost if spending is None else spending).l1 > 0
         resting = (self.lower == 0) | (self.upper == 0) | kinked
         problem = self._problem(cost, spending, leeway)
-        solution = problem.solve(~resting, self.rates.program.time_left)
+        solution = problem.solve(~resting, self.rates.work.time_left)
 
         multiplier = max(np.nan_to_num(solution.multiplier), 0.0)
         priced = cost

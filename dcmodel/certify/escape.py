@@ -12,10 +12,11 @@ from scipy.optimize import linprog
 from dcmodel.arrays import Array, Matrix, dense, row_maxima, selector
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp
 from dcmodel.graph.point import Evaluation, atoms_in
-from dcmodel.pieces.tangent import TIE, Tangent
-from dcmodel.problem.problem import Program
+from dcmodel.pieces.tangent import Tangent
 from dcmodel.problem.region import Region
 from dcmodel.solve.face import Face
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import TIE
 
 _SATURATED = 15.0  # exp(-15) is about the tolerance
 _MOST_COLUMNS = 2000  # the null space below is dense
@@ -38,16 +39,16 @@ def _margins(atom: Atom, u: Array) -> tuple[Matrix, Array] | None:
     return None
 
 
-def _is_saturated(program: Program, x: Array) -> bool:
-    if program.smooth is not None:
+def _is_saturated(work: Workspace, x: Array) -> bool:
+    if work.smooth is not None:
         rows = (
             (fit.atom, fit.predictor(x)[:, None])
-            for _, fit in program.smooth.fits
+            for _, fit in work.smooth.fits
             if not fit.is_quadratic
         )
     else:
         point = Evaluation(x)
-        rows = ((atom, point.rows(atom)) for atom in atoms_in(program.convex))
+        rows = ((atom, point.rows(atom)) for atom in atoms_in(work.convex))
     for atom, u in rows:
         most = np.ptp(u) if isinstance(atom, LogSumExp) else np.abs(u).max()
         if most > _SATURATED:  # a cheap bound on the margins
@@ -57,35 +58,36 @@ def _is_saturated(program: Program, x: Array) -> bool:
     return False
 
 
-def escape_direction(program: Program, x: Array) -> Array | None:
+def escape_direction(work: Workspace, x: Array) -> Array | None:
     """A direction that only pushes saturated terms further into their flat tails."""
-    if not (program.has_derivatives and _is_saturated(program, x)):
+    problem = work.problem
+    if not (problem.has_derivatives and _is_saturated(work, x)):
         return None
-    face = Face(program, x, TIE)
-    flat = face.penalty_slope == 0 if program.gamma else np.ones(len(face.free), bool)
+    face = Face(work, x, TIE)
+    flat = face.penalty_slope == 0 if problem.gamma else np.ones(len(face.free), bool)
     columns = face.free[flat]
     if not 0 < len(columns) <= _MOST_COLUMNS:
         return None
     pinned, growing = _atom_rows(face.tangent, columns)
-    if not len(growing) or _leaves_no_move(pinned, program.units[columns]):
+    if not len(growing) or _leaves_no_move(pinned, problem.units[columns]):
         return None
-    equalities, walls = _constraint_rows(program.region, face, flat)
+    equalities, walls = _constraint_rows(problem.region, face, flat)
     move = _widest_move(
         pinned=np.vstack([*map(dense, pinned), equalities]),
         growing=growing,
         walls=walls,
         slope=face.q[: len(face.free)][flat],
         size=face.size or 1.0,
-        units=program.units[columns],
+        units=problem.units[columns],
     )
     if move is None:
         return None
     direction = np.zeros(len(x))
     direction[columns] = move
     direction /= np.max(growing @ move)
-    merit = program.merit(x)
+    merit = work.value(x)
     rounding = 1e-13 * (abs(merit) + face.size)
-    return direction if program.merit(x + direction) <= merit + rounding else None
+    return direction if work.value(x + direction) <= merit + rounding else None
 
 
 def _leaves_no_move(pinned: list[Matrix], units: Array) -> bool:
@@ -151,19 +153,20 @@ def _widest_move(
     return basis @ best.x * units
 
 
-def end_of_escape(program: Program, x: Array) -> Array | None:
+def end_of_escape(work: Workspace, x: Array) -> Array | None:
     """The last point of W along the direction of escape, or None if it has no end."""
-    region, direction = program.region, escape_direction(program, x)
+    problem = work.problem
+    region, direction = problem.region, escape_direction(work, x)
     assert direction is not None
-    size = np.abs(direction / program.units)
+    size = np.abs(direction / problem.units)
     direction = np.where(size > _NOISE * size.max(), direction, 0.0)
     low, high = 0.0, _ENDLESS
-    if region.contains(program.at(x + high * direction)):
+    if region.contains(problem.at(x + high * direction)):
         return None
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        if region.contains(program.at(x + middle * direction)):
+        if region.contains(problem.at(x + middle * direction)):
             low = middle
         else:
             high = middle
-    return program.snapped(x + low * direction, _NOISE)
+    return problem.snapped(x + low * direction, _NOISE)

@@ -48,15 +48,16 @@ class FirstOrder:
         return Directional(self.rates)
 
     def evidence(self) -> Evidence:
-        rates, pieces, program = self.rates, self.pieces, self.rates.program
+        rates, pieces, work = self.rates, self.pieces, self.rates.work
+        problem = work.problem
         box = rates.box_test(pieces.slope_range, self.tolerance)
         if box.residual <= self.tolerance:
-            hint = box.descent * program.units**2 if box.is_marginal else None
+            hint = box.descent * problem.units**2 if box.is_marginal else None
             return Evidence(True, "box test", box.residual, pieces.count, None, hint)
-        descent = np.nan_to_num(box.descent) * program.units
+        descent = np.nan_to_num(box.descent) * problem.units
         if rates.is_separable:
             return self._worst_axis(box, descent)
-        if pieces.tangent.ties and (program.gamma or rates.budgeted):
+        if pieces.tangent.ties and (problem.gamma or rates.budgeted):
             return self._sufficient_tests() or self._complete_tests(descent)
         evidence = self._piece(pieces.steepest())  # which stands for them all
         return evidence._replace(covered=pieces.count) if evidence.passed else evidence
@@ -104,7 +105,7 @@ class FirstOrder:
         """Likely ways down. At a 2-norm's kink, a budget may allow only the axes."""
         yield descent
         if self.rates.budgeted and self.pieces.tangent.is_round.any():
-            pull = -self.rates.root_gradients[0] * self.rates.program.units
+            pull = -self.rates.root_gradients[0] * self.rates.work.problem.units
             pull[np.where(pull > 0, *self.rates.blocked)] = 0.0
             for entry in np.argsort(-np.abs(pull))[:_AXES]:
                 yield np.where(np.arange(len(pull)) == entry, pull, 0.0)
@@ -114,11 +115,14 @@ class FirstOrder:
 
     def _floor(self) -> Slope | None:
         """Where P is at its least, it is enough to minimise the loss on W."""
-        program, x = self.rates.program, self.rates.x
-        if not program.penalty.nonneg or program.penalty.value(x) > 0:
+        work, x = self.rates.work, self.rates.x
+        problem = work.problem
+        if not problem.combined.nonneg or problem.combined.value(x) > 0:
             return None
-        loss_alone = program.unpenalised()
-        return Directional(Rates(loss_alone, ActivePieces(loss_alone, x))).test(None)
+        loss_alone = work.on(problem.unpenalised())
+        return Directional(Rates(loss_alone, ActivePieces(loss_alone.problem, x))).test(
+            None
+        )
 
     def _exact_tests(self) -> Iterator[tuple[str, Slope | None]]:
         yield "branch and bound", branch_and_bound(self.directional, self.tolerance)

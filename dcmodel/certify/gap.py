@@ -8,9 +8,9 @@ from dcmodel.certify.first_order import Evidence, each_piece
 from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.problem.problem import Program
 from dcmodel.solve.cone import SOLVED
 from dcmodel.solve.conic import Conic
+from dcmodel.solve.workspace import Workspace
 
 MAX_SUBPROBLEMS = 200
 GAP_METHODS = "subproblems", "loss subproblem"
@@ -22,30 +22,34 @@ def gap_tolerance(tolerance: float) -> float:
 
 def subproblem_test(rates: Rates, tolerance: float, conic: Conic) -> Evidence:
     """Does x solve (4) for every piece, to within a share of the objective's size?"""
-    program, pieces, x = rates.program, rates.pieces, rates.x
+    work, pieces, x = rates.work, rates.pieces, rates.x
+    problem = work.problem
     test = partial(_solves, conic, gap_tolerance(tolerance))
-    is_slack = program.beta is not None and not rates.budgeted
-    at_floor = program.penalty.nonneg and program.penalty.value(x) <= 0
+    is_slack = problem.constraints and not rates.budgeted
+    at_floor = problem.combined.nonneg and problem.combined.value(x) <= 0
     if is_slack or (at_floor and pieces.count > 1):
-        loss_alone = program.unpenalised()
-        evidence = test(loss_alone, ActivePieces(loss_alone, x).steepest())
+        loss_alone = work.on(problem.unpenalised())
+        evidence = test(loss_alone, ActivePieces(loss_alone.problem, x).steepest())
         if evidence.passed:
             return evidence._replace(method="loss subproblem", covered=pieces.count)
         if is_slack:
             return evidence._replace(piece=pieces.steepest())
-    return each_piece(pieces, partial(test, program), MAX_SUBPROBLEMS)
+    return each_piece(pieces, partial(test, work), MAX_SUBPROBLEMS)
 
 
-def _solves(conic: Conic, tolerance: float, program: Program, piece: Piece) -> Evidence:
-    convex, x = program.linearised(piece.slope, piece.constant), piece.anchor
+def _solves(conic: Conic, tolerance: float, work: Workspace, piece: Piece) -> Evidence:
+    convex, x = (
+        work.on(work.problem.linearised(piece.slope, piece.constant)),
+        piece.anchor,
+    )
     try:
-        answer = conic.solve(convex, piece)
+        answer = conic.answer(convex, piece)
     except UnboundedError:
         answer = None
     if answer is None or answer.status not in SOLVED:
         return Evidence(False, "subproblems", np.inf, 0, piece)
-    merit = convex.merit(x)
-    gain = merit - convex.merit(answer.x)
+    merit = convex.value(x)
+    gain = merit - convex.value(answer.x)
     # An answer worse than x is as inaccurate as it is worse.
     residual = (abs(gain) + answer.error) / answer.size
     # One huge entry inflates the size, so the objective's own value counts too.

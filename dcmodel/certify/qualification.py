@@ -9,39 +9,43 @@ from dcmodel.certify.first_order import FEW_PIECES, FirstOrder
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.problem.problem import Program
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import Workspace
 
 _ROOM = 1e-6  # a Slater point leaves this much of the budget, relative to P's terms
 _LEEWAY = 1e-4  # a little in the budget makes the least multiplier the only one
 
 
-def qualification(program: Program, pieces: ActivePieces) -> str | None:
-    region = program.region
-    atoms = atoms_in(program.penalty.g, region.curved)
+def qualification(work: Workspace, pieces: ActivePieces) -> str | None:
+    region = work.problem.region
+    atoms = atoms_in(work.problem.combined.g, region.curved)
     if not region.cones and all(atom.polyhedral for atom in atoms):
         return "piecewise affine"
-    return "pointwise Slater" if _has_slater_direction(program, pieces) else None
+    return "pointwise Slater" if _has_slater_direction(work, pieces) else None
 
 
-def _has_slater_direction(program: Program, pieces: ActivePieces) -> bool:
+def _has_slater_direction(work: Workspace, pieces: ActivePieces) -> bool:
     """Does one feasible direction lower g - hⱼ for every active j?"""
-    if pieces.count > FEW_PIECES or (program.penalty.nonneg and program.beta == 0):
+    problem = work.problem
+    if pieces.count > FEW_PIECES or (
+        problem.combined.nonneg and problem.constraints[0].beta == 0
+    ):
         return False
     x, listed = pieces.x, list(pieces)
-    size = program.at(x).magnitude(program.penalty.declared)[0]
-    units = np.maximum(program.units, np.abs(x))
-    problems = [program.linearised(p.slope, p.constant) for p in listed]
+    size = problem.at(x).magnitude(problem.combined.declared)[0]
+    units = np.maximum(problem.units, np.abs(x))
+    problems = [problem.linearised(p.slope, p.constant) for p in listed]
     # Try the minimiser of the mean of the convex functions, within a box about x.
     mean = np.mean([p.slope for p in listed], axis=0)
     lowest = replace(
-        program.linearised(mean, 0.0).penalised(1.0),
+        problem.linearised(mean, 0.0).penalised(1.0),
         loss=Linear.zero(),
-        region=program.region.narrowed(x - units, x + units),
-        shared={"units": program.units},
+        region=problem.region.narrowed(x - units, x + units),
     )
-    y = Solver().step(lowest, ActivePieces(lowest, x).steepest())
-    return y is not None and all(p.spare(y)[0] > _ROOM * size for p in problems)
+    y = Solver().step(Workspace(lowest), ActivePieces(lowest, x).steepest())
+    return y is not None and all(
+        p.constraints[0].excess(y)[0] < -_ROOM * size for p in problems
+    )
 
 
 def multipliers(test: FirstOrder) -> tuple[float, ...]:

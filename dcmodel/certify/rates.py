@@ -14,8 +14,9 @@ from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.pieces.tangent import TIE, Tangent
-from dcmodel.problem.problem import Program
+from dcmodel.pieces.tangent import Tangent
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import TIE
 
 _ACTIVE = 10 * TIE  # the slack below which a row binds, relative to its terms
 MARGINAL = 1e-11  # a residual above this is more than rounding error
@@ -40,23 +41,24 @@ class BoxTest(NamedTuple):
 class Rates:
     """First-order facts at x. If `budgeted`, P(x) = β, and P must not rise."""
 
-    def __init__(self, program: Program, pieces: ActivePieces) -> None:
-        self.program, self.pieces, self.x = program, pieces, pieces.x
-        region, x = program.region, self.x
+    def __init__(self, work: Workspace, pieces: ActivePieces) -> None:
+        problem = work.problem
+        self.work, self.pieces, self.x = work, pieces, pieces.x
+        region, x = problem.region, self.x
         self.budgeted = False
-        if program.beta is not None:
-            spare, size = program.spare(x)
-            self.budgeted = bool(spare <= _ACTIVE * size)
+        if problem.constraints:
+            excess, size = problem.constraints[0].excess(x)
+            self.budgeted = bool(excess[0] >= -_ACTIVE * size[0])
         self.rows, self.curved = np.zeros(0, int), region.curved
         if len(region.b):
             self.rows = nonzeros(region.equal | self._is_active(region.linear))
         if region.curved.size:
             active = nonzeros(self._is_active(region.curved))
             self.curved = region.curved.take(active).pruned()
-        self.rest_of_g = self.budgeted and bool(program.penalty.g_rest.blocks)
+        self.rest_of_g = self.budgeted and bool(problem.combined.g_rest.blocks)
         # Is the convex part smooth, with linear rows at most?
         has_more = self.curved.size or self.rest_of_g
-        self.is_plain = program.smooth is not None and not has_more
+        self.is_plain = work.smooth is not None and not has_more
 
     def _is_active(self, rows: Linear) -> Array:
         return self.point.value(rows) >= -_ACTIVE * self.point.magnitude(rows)
@@ -66,22 +68,22 @@ class Rates:
         """Does all that binds here have a first-order rule, and a finite slope?"""
         if self.is_plain:
             return True
-        binding = self.program.convex, self.curved, self.program.penalty.g_rest
+        binding = self.work.convex, self.curved, self.work.problem.combined.g_rest
         known = not any(isinstance(atom, Opaque) for atom in atoms_in(*binding))
         return known and bool(np.isfinite(self.root_gradients).all())
 
     @cached_property
     def point(self) -> Evaluation:
-        return self.program.at(self.x)
+        return self.work.problem.at(self.x)
 
     @cached_property
     def tangent(self) -> Tangent:
         """Of the convex part, the active curved rows, and the budget's rest of g."""
-        roots = [self.program.convex]
+        roots = [self.work.convex]
         if self.curved.size:
             roots.append(self.curved)
         if self.rest_of_g:
-            roots.append(self.program.penalty.g_rest)
+            roots.append(self.work.problem.combined.g_rest)
         if len(roots) == 1:
             return Tangent(roots[0], self.point, TIE)
         function = stack(roots)
@@ -90,7 +92,7 @@ class Rates:
 
     @cached_property
     def root_gradients(self) -> Array:
-        if self.is_plain and (smooth := self.program.smooth):
+        if self.is_plain and (smooth := self.work.smooth):
             return smooth.gradient(self.x)[None]
         return np.atleast_2d(dense(self.tangent.gradient))
 
@@ -102,7 +104,7 @@ class Rates:
 
     def penalty_rates(self, slopes: Range) -> Range:
         """How fast ξ|x| - h rises as each entry goes up, and as it goes down."""
-        xi, support = self.program.penalty.separable.xi, support_of(self.x)
+        xi, support = self.work.problem.combined.separable.xi, support_of(self.x)
         rise, fall = xi - slopes[1], xi + slopes[0]
         signed = np.copysign(xi[support], self.x[support])
         rise[support] = signed - slopes[1][support]
@@ -112,7 +114,7 @@ class Rates:
     @cached_property
     def blocked(self) -> Range:
         """The entries that a bound keeps from rising, and from falling."""
-        region = self.program.region
+        region = self.work.problem.region
         return self.x >= region.upper, self.x <= region.lower
 
     def scale(self, wanted: Array) -> Array:
@@ -122,21 +124,25 @@ class Rates:
 
     def _scale_without_rows(self, wanted: Array) -> Array | None:
         """The same with no rows, which can only raise it. None if it is not cheap."""
-        program, loss = self.program, self.program.smooth_loss
+        work, loss = self.work, self.work.smooth_loss
         if not (loss and self.is_plain and len(wanted) <= _FEW_ENTRIES):
             return None
-        own = loss.sensitivity(self.x, wanted) * program.resolution[wanted]
-        return own + cancelled_terms(program, self.point)[wanted] if own.all() else None
+        own = loss.sensitivity(self.x, wanted) * work.problem.resolution[wanted]
+        return (
+            own + cancelled_terms(work.problem, self.point)[wanted]
+            if own.all()
+            else None
+        )
 
     @cached_property
     def scales(self) -> Array:
-        rows = abs(sp.csr_array(self.program.region.A[self.rows]))
+        rows = abs(sp.csr_array(self.work.problem.region.A[self.rows]))
         if self.curved.size:
             t, own = self.tangent, slice(1, 1 + self.curved.size)
             kinks = t.weights[own][:, t.owner] @ abs(t.rows)
             curved = sp.csr_array(abs(self.root_gradients[own])) + kinks
             rows = sp.vstack([rows, curved])
-        return gradient_scales(self.program, self.point, rows)
+        return gradient_scales(self.work.problem, self.point, rows)
 
     def box_test(self, slopes: Range, tolerance: float = 0.0) -> BoxTest:
         """Test all pieces with slopes in the range at once, one entry at a time.
@@ -145,17 +151,17 @@ class Rates:
         Whatever the prices, a pass proves stationarity.
         """
         descent, multiplier, gradient = self.axes(slopes)
-        falling, smooth = nonzeros(descent), self.program.smooth
+        falling, smooth = nonzeros(descent), self.work.smooth
         if np.isnan(multiplier):
             return BoxTest(np.inf, descent, multiplier)
         if not len(falling):
             return BoxTest(0.0, descent, multiplier)
         rate, residual = np.abs(descent[falling]), np.inf
-        g_rest = self.program.penalty.g_rest
+        g_rest = self.work.problem.combined.g_rest
         if self.is_separable and smooth is not None and not g_rest.blocks:
             # A lower bound on the scales is cheaper, and usually enough.
             least = smooth.least_sensitivity(self.x, falling, gradient)
-            residual = (rate / least / self.program.resolution[falling]).max()
+            residual = (rate / least / self.work.problem.resolution[falling]).max()
         if residual <= min(tolerance / 10, 100 * MARGINAL):
             return BoxTest(float(residual), descent, multiplier)
         if len(self.rows) and (own := self._scale_without_rows(falling)) is not None:
@@ -168,13 +174,14 @@ class Rates:
 
     def axes(self, slopes: Range) -> Axes:
         """The rates along each axis, with the rows and the convex kinks priced in."""
-        program = self.program
+        work = self.work
+        problem = work.problem
         rise, fall = self.penalty_rates(slopes)
-        up, down = program.gamma * rise, program.gamma * fall
-        if not program.region.is_unbounded:
+        up, down = problem.gamma * rise, problem.gamma * fall
+        if not problem.region.is_unbounded:
             up = np.where(self.blocked[0], np.inf, up)
             down = np.where(self.blocked[1], np.inf, down)
-        multiplier, smooth = 0.0, program.smooth
+        multiplier, smooth = 0.0, work.smooth
         if smooth is not None and self.is_separable:
             gradient = smooth.gradient(self.x, lambda g: np.minimum(up + g, down - g))
         else:
@@ -194,18 +201,20 @@ class Rates:
 
         The budget's rates `rise` and `fall` are left out of the gradient.
         """
-        region, gradients = self.program.region, self.root_gradients
+        region, gradients = self.work.problem.region, self.root_gradients
         kinks = two_way_kinks(gradients, None if self.is_plain else self.tangent)
         if kinks is None or len(gradients) + len(self.rows) > MOST:
             return gradients[0], np.zeros(len(up)), np.nan
         free = np.isfinite(up + down) & ~kinks.widths.any(axis=0)
-        if self.program.gamma or self.budgeted:
+        if self.work.problem.gamma or self.budgeted:
             free &= np.abs(rise + fall) <= 1e-12 * np.abs(rise)
 
         curved, A = kinks.centres[1 : 1 + self.curved.size], dense(region.A[self.rows])
         rest = kinks.centres[-1] * self.rest_of_g
         matrix = np.vstack([curved, A, kinks.rows, (rest + rise) * self.budgeted])
-        prices = fit_prices(matrix, -kinks.centres[0] - up, free, self.program.units)
+        prices = fit_prices(
+            matrix, -kinks.centres[0] - up, free, self.work.problem.units
+        )
         of_curved, of_rows, of_kinks, of_budget = np.split(
             prices, np.cumsum([len(curved), len(A), len(kinks.rows)])
         )

@@ -28,7 +28,7 @@ def extreme_rays(directional: Directional) -> Slope | None:
     kinks = _kink_planes(rates)
     if kinks is None or rates.budgeted or (rates.curved.size and rates.tangent.ties):
         return None
-    region = rates.program.region
+    region = rates.work.problem.region
     movable = np.flatnonzero(~(rates.blocked[0] & rates.blocked[1]))
 
     def normalised(*parts: Array) -> Array:
@@ -51,7 +51,7 @@ def extreme_rays(directional: Directional) -> Slope | None:
     worst = Slope(0.0, 0.0, np.zeros(len(extent)), 0.0)
     for extra in extras:
         for rays in _rays(equalities, planes, extra):
-            rates.program.time_left()
+            rates.work.time_left()
             z = np.zeros((2 * len(rays), len(extent)))
             z[:, movable] = np.vstack([rays, -rays])
             inside = (z[:, movable] @ walls.T <= _ON_WALL).all(axis=1)
@@ -69,7 +69,7 @@ def _slopes(rates: Rates, d: Array) -> Array:
     columns = sp.csr_array(d.T)
     penalty = np.maximum(d, 0) @ rise - np.minimum(d, 0) @ fall
     penalty -= rates.pieces.tangent.tie_moves(columns)[0]
-    slope = d @ rates.root_gradients[0] + rates.program.gamma * penalty
+    slope = d @ rates.root_gradients[0] + rates.work.problem.gamma * penalty
     if not rates.is_plain:
         slope += rates.tangent.tie_moves(columns)[0]
     return slope

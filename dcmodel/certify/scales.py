@@ -8,22 +8,22 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix
 from dcmodel.graph.point import Evaluation
-from dcmodel.problem.problem import Program
+from dcmodel.problem.problem import Problem
 
 # g and h may cancel, so their terms count only as far as they cause rounding error.
 _CANCELLED = 1e-7
 _CARRIED = 1e-3  # no scale is below this share of what the active rows carry to it
 
 
-def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
+def gradient_scales(problem: Problem, point: Evaluation, rows: Matrix) -> Array:
     """A positive scale for each entry. `rows` holds the active rows' |slopes|."""
-    penalty, one = program.penalty, np.ones(1)
-    scale = point.sensitivity(program.loss, one) * program.resolution
-    if program.gamma:
+    penalty, one = problem.combined, np.ones(1)
+    scale = point.sensitivity(problem.loss, one) * problem.resolution
+    if problem.gamma:
         if (lossless := scale == 0).any():
             own = point.sensitivity(penalty.declared, one)
-            scale[lossless] = program.gamma * own[lossless]
-        scale += cancelled_terms(program, point)
+            scale[lossless] = problem.gamma * own[lossless]
+        scale += cancelled_terms(problem, point)
     scale = np.where(np.isfinite(scale), scale, 0.0)
     if rows.nnz and scale.any():
         # An entry with little effect of its own matters through the rows that hold it.
@@ -31,17 +31,17 @@ def gradient_scales(program: Program, point: Evaluation, rows: Matrix) -> Array:
         prices = np.where(prices > 0, prices, _typical_prices(rows, scale))
         carried = prices @ rows
         scale = np.where(scale > 0, np.maximum(scale, _CARRIED * carried), carried)
-    worth = (scale * program.units)[scale > 0]
+    worth = (scale * problem.units)[scale > 0]
     least = worth.min() if len(worth) else 1.0
-    return np.where(scale > 0, scale, least / program.units)
+    return np.where(scale > 0, scale, least / problem.units)
 
 
-def cancelled_terms(program: Program, point: Evaluation) -> Array:
+def cancelled_terms(problem: Problem, point: Evaluation) -> Array:
     """The penalty's share of the scales."""
-    terms, rest = program.penalty.separable.xi, program.penalty.g_rest
-    if rest.blocks and program.gamma:
+    terms, rest = problem.combined.separable.xi, problem.combined.g_rest
+    if rest.blocks and problem.gamma:
         terms = terms + point.sensitivity(rest, np.ones(1))
-    return _CANCELLED * program.gamma * terms
+    return _CANCELLED * problem.gamma * terms
 
 
 def _typical_prices(rows: Matrix, scale: Array) -> Array:

@@ -11,9 +11,9 @@ from scipy.linalg.blas import dger
 
 from dcmodel.arrays import Array, largest_entries, nonzeros
 from dcmodel.certify.rates import MARGINAL
-from dcmodel.pieces.tangent import NEAR
-from dcmodel.problem.problem import Program
 from dcmodel.problem.separable import Separable
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NEAR
 
 _FEW = 30  # looking at one column in this many costs less than a pass over them all
 _SMALL = 100_000  # with fewer numbers in the data, a pass costs less than the screen
@@ -30,15 +30,16 @@ class Stretch:
     """
 
     def __init__(
-        self, program: Program, penalties: Sequence[Separable], points: Array
+        self, work: Workspace, penalties: Sequence[Separable], points: Array
     ) -> None:
-        assert program.smooth_loss is not None
-        self.smooth, self.region = program.smooth_loss, program.region
-        self.working, self.units = program.working, program.units
+        problem = work.problem
+        assert work.smooth_loss is not None
+        self.smooth, self.region = work.smooth_loss, problem.region
+        self.working, self.units = work.working, problem.units
         ((self.factor, self.fit),) = self.smooth.fits
         self.penalties, self.next_in_line = penalties, np.zeros(0, int)
-        self.is_large = program.data_size > _SMALL
-        self._nearness = np.zeros(program.size)  # of each column to entering
+        self.is_large = work.data_size > _SMALL
+        self._nearness = np.zeros(problem.size)  # of each column to entering
         self.used = nonzeros(points.any(axis=0))
         self.support, x = self.working.columns[self.used], points[:, self.used]
         self.sparse = [(self.support[row != 0], row[row != 0]) for row in x]

@@ -7,8 +7,8 @@ from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Program
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import Workspace
 
 _STEPS = 0.25 ** np.arange(24)  # from 1 down to rounding error
 _NULL = 1e-12  # a shorter axis is rounding error: its columns are exactly dependent
@@ -16,21 +16,23 @@ _MOST_WORK = 1e10  # multiplications, in a factorisation
 _CLEAR_GAIN = 1e-6  # a share of the objective too large to come from a row's tolerance
 
 
-def by_subproblem(program: Program, piece: Piece, solver: Solver) -> Array | None:
+def by_subproblem(work: Workspace, piece: Piece, solver: Solver) -> Array | None:
     """The solution of (4) for the piece, if it is better than the piece's point."""
     try:
-        y = solver.step(program.linearised(piece.slope, piece.constant), piece)
+        y = solver.step(
+            work.on(work.problem.linearised(piece.slope, piece.constant)), piece
+        )
     except UnboundedError:
         return None
-    return y if y is not None and _is_better(program, piece.anchor, y) else None
+    return y if y is not None and _is_better(work, piece.anchor, y) else None
 
 
 def by_line_search(
-    program: Program, x: Array, direction: Array, share: float = 0.0
+    work: Workspace, x: Array, direction: Array, share: float = 0.0
 ) -> Array | None:
     """A point along the direction that gains more than a `share` of the objective."""
-    length = np.abs(direction / np.maximum(program.units, np.abs(x))).max()
-    return _along(program, x, direction / length, share) if length > 0 else None
+    length = np.abs(direction / np.maximum(work.problem.units, np.abs(x))).max()
+    return _along(work, x, direction / length, share) if length > 0 else None
 
 
 def by_valley(rates: Rates, share: float) -> Array | None:
@@ -38,11 +40,12 @@ def by_valley(rates: Rates, share: float) -> Array | None:
 
     There a slope within the tolerance can lead far down.
     """
-    program, x = rates.program, rates.x
-    smooth, region, q = program.smooth, program.region, program.penalty.separable
-    if smooth is None or program.beta is not None or not region.is_box:
+    work, x = rates.work, rates.x
+    problem = work.problem
+    smooth, region, q = work.smooth, problem.region, problem.combined.separable
+    if smooth is None or problem.constraints or not region.is_box:
         return None
-    is_smooth = (x != 0) | (program.gamma * q.xi == 0)
+    is_smooth = (x != 0) | (problem.gamma * q.xi == 0)
     free = nonzeros(is_smooth & (region.lower < x) & (x < region.upper))
     fits = [(factor, fit) for factor, fit in smooth.fits if not fit.is_form]
     ridged = nonzeros(smooth.ridge[free])
@@ -55,10 +58,10 @@ def by_valley(rates: Rates, share: float) -> Array | None:
         curvature = factor * fit.weight * fit.atom.curvature(fit.predictor(x)[:, None])
         roots.append(dense(fit.design.columns(free)) * np.sqrt(curvature))
     rise, _ = rates.penalty_rates(rates.pieces.slope_range)
-    slope = (smooth.gradient(x) + program.gamma * rise)[free]
+    slope = (smooth.gradient(x) + problem.gamma * rise)[free]
     step = np.zeros(len(x))
     step[free] = valley_step(np.hstack(roots), slope)
-    return _along(program, x, step, share) if step.any() else None
+    return _along(work, x, step, share) if step.any() else None
 
 
 def valley_step(root: Array, slope: Array) -> Array:
@@ -70,25 +73,27 @@ def valley_step(root: Array, slope: Array) -> Array:
     return -axes @ (slope / size @ axes / lengths**2) / size
 
 
-def _along(program: Program, x: Array, step: Array, share: float) -> Array | None:
-    ceiling = program.merit(x)
+def _along(work: Workspace, x: Array, step: Array, share: float) -> Array | None:
+    problem = work.problem
+    ceiling = work.value(x)
     if share:
-        ceiling -= share * abs(ceiling) + program.rounding(x)
+        ceiling -= share * abs(ceiling) + problem.rounding(x)
     for shrink in _STEPS:
-        y = program.region.clip(x + shrink * step)
+        y = problem.region.clip(x + shrink * step)
         # A gain that comes from the tolerance on the rows is no gain.
-        lower = program.merit(y) < ceiling and program.is_feasible(y, 1e-14)
-        if lower and _is_better(program, x, y):
+        lower = work.value(y) < ceiling and problem.is_feasible(y, 1e-14)
+        if lower and _is_better(work, x, y):
             return y
     return None
 
 
-def _is_better(program: Program, x: Array, y: Array) -> bool:
-    before, curved = program.objective(x), program.region.curved
-    gain = before - program.objective(y)
-    if not (gain > 4 * np.spacing(abs(before)) and program.is_feasible(y)):
+def _is_better(work: Workspace, x: Array, y: Array) -> bool:
+    problem = work.problem
+    before, curved = problem.objective(x), problem.region.curved
+    gain = before - problem.objective(y)
+    if not (gain > 4 * np.spacing(abs(before)) and problem.is_feasible(y)):
         return False
-    if gain > _CLEAR_GAIN * abs(program.merit(x)):
+    if gain > _CLEAR_GAIN * abs(work.value(x)):
         return True
     if all(atom.polyhedral for atom in atoms_in(curved)):
         return True

@@ -6,7 +6,7 @@ others are tried, and the certifier is asked, only when that one makes no progre
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +16,11 @@ from dcmodel.certify.escape import end_of_escape
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import SEPARATION, certify
 from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.pieces.tangent import NEAR
-from dcmodel.problem.problem import Program
 from dcmodel.results import Certificate, Status, Verdict
 from dcmodel.solve.polish import polish
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NEAR
 
 _ALL_PIECES = 8  # with more ε-active pieces than this, draw some at random
 _DRAWN = 2
@@ -47,7 +47,7 @@ class Ending(NamedTuple):
 class Descent:
     """With `plain` set this is classical DCA: one subgradient, and no way past ties."""
 
-    program: Program
+    work: Workspace
     solver: Solver
     seed: tuple[int, ...]
     tolerance: float
@@ -89,18 +89,18 @@ class Descent:
         self, x: Array, certificate: Certificate, sharpen: bool, strict: bool
     ) -> Step | Status:
         """The step that the certificate points to, or the reason to stop."""
-        program, better = self.program, certificate.better
+        work, better = self.work, certificate.better
         if certificate.verdict == Verdict.STATIONARY:
             return Status.CONVERGED
         if certificate.method == SEPARATION:
-            edge = end_of_escape(program, x)
+            edge = end_of_escape(work, x)
             return Status.DIVERGING if edge is None else Step(edge, "escape")
         if self._has_run_away(x):
             return Status.DIVERGING
         # What is left may be rounding error in the ties, which no step removes.
         stuck = better is None or not self._gains(x, better)
         base = better if strict and better is not None else x
-        if stuck and sharpen and (sharper := polish(program, base, strict)) is not x:
+        if stuck and sharpen and (sharper := polish(work, base, strict)) is not x:
             return Step(sharper, "polish")
         return Status.STALLED if better is None else Step(better, "certificate")
 
@@ -115,9 +115,9 @@ class Descent:
 
         `used` is the piece whose subproblem x solves, if there is one.
         """
-        program = self.program
+        work = self.work
         while not self._has_run_away(x):
-            near, exact, merit = self._near(x), self.pieces(x), program.merit(x)
+            near, exact, merit = self._near(x), self.pieces(x), work.value(x)
             leading = exact.critical() if self.plain else self._leading(exact)
             step = None
             if used is None or not self._repeats(used, leading):
@@ -130,8 +130,8 @@ class Descent:
             # The safeguard. A step that only sharpens x may cost a rounding error.
             if step is None:
                 return
-            rise = program.merit(step.x) - merit - allowance * abs(merit)
-            if rise > 0 and rise > program.rounding(x):
+            rise = work.value(step.x) - merit - allowance * abs(merit)
+            if rise > 0 and rise > work.problem.rounding(x):
                 return
             if progress or not np.array_equal(step.x, x):
                 yield step
@@ -142,29 +142,29 @@ class Descent:
 
     def step_from(self, anchor: Array) -> Step | None:
         """Solve the subproblem of a piece at any point, feasible or not."""
-        pieces = ActivePieces(self.program, self.program.region.clip(anchor))
+        pieces = ActivePieces(self.work.problem, self.work.problem.region.clip(anchor))
         return self._best(pieces, [pieces.steepest()], "search")
 
     def certify(self, x: Array) -> Certificate:
-        return certify(self.program, self.pieces(x), self.tolerance, self.solver)
+        return certify(self.work, self.pieces(x), self.tolerance, self.solver)
 
     def pieces(self, x: Array) -> ActivePieces:
         near = self._near(x)
-        return ActivePieces(self.program, x) if near.tangent.ties else near
+        return ActivePieces(self.work.problem, x) if near.tangent.ties else near
 
     def _near(self, x: Array) -> ActivePieces:
         if self._last_near is None or self._last_near.x is not x:
-            self._last_near = ActivePieces(self.program, x, NEAR, self.eps)
+            self._last_near = ActivePieces(self.work.problem, x, NEAR, self.eps)
         return self._last_near
 
     def _leading(self, pieces: ActivePieces) -> Piece:
         """Among tied pieces, the one that best rewards moving down the gradient."""
-        if not (pieces.tangent.ties and self.program.has_derivatives):
+        if not (pieces.tangent.ties and self.work.problem.has_derivatives):
             return pieces.steepest()
-        rates = Rates(self.program, pieces)
+        rates = Rates(self.work, pieces)
         downhill = -np.nan_to_num(rates.axes((pieces.gradient,) * 2).gradient)
         downhill[np.where(downhill > 0, *rates.blocked)] = 0.0
-        return pieces.steepest(downhill * self.program.units)
+        return pieces.steepest(downhill * self.work.problem.units)
 
     def _some(self, pieces: ActivePieces) -> Iterable[Piece]:
         if pieces.count <= _ALL_PIECES:
@@ -174,41 +174,36 @@ class Descent:
     def _best(
         self, pieces: ActivePieces, tried: Iterable[Piece], move: str
     ) -> Step | None:
-        program, best, least, trials = self.program, None, np.inf, []
+        work, best, least, trials = self.work, None, np.inf, []
         for piece in tried:
             self.subproblems += 1
-            problem, y = program, None
+            subproblem, y = work, None
             if self.plain:
-                problem = program.linearised(piece.slope, piece.constant)
+                subproblem = work.on(
+                    work.problem.linearised(piece.slope, piece.constant)
+                )
             if np.isfinite(piece.rest).all():
-                y = self.solver.step(problem, piece)
-            trials.append((piece, np.inf if y is None else program.merit(y)))
+                y = self.solver.step(subproblem, piece)
+            trials.append((piece, np.inf if y is None else work.value(y)))
             if trials[-1][1] < least:
                 best, least = y, trials[-1][1]
         return None if best is None else Step(best, move, pieces, tuple(trials))
 
     def _repeats(self, used: Piece, piece: Piece) -> bool:
         """Would the piece pose the subproblem that has just been solved?"""
-        program, backend = self.program, self.solver.last
-        # The proximal term leaves a solver's answer a little short; a polish does not.
-        if not (backend.is_exact or program.can_polish):
+        if (backend := self.solver.last) is None:
             return False
-        if self.plain or backend.name == "cvxpy":
-            return np.array_equal(used.slope, piece.slope)
-        smooth = used.source.folds_are_smooth and piece.source.folds_are_smooth
-        if backend.name == "newton" and smooth:  # which keeps the folds whole
-            if not program.penalty.h_rest.blocks:
-                return True
-            old, new = used.rest, piece.rest
-        else:
-            old, new = used.slope, piece.slope
-        dropping = partial(program.penalty.without_signs, program.penalty.separable.xi)
-        return np.array_equal(dropping(old), dropping(new))
+        if self.plain:
+            return self.work.can_polish and np.array_equal(used.slope, piece.slope)
+        old, new = (list(backend.inputs(self.work, each)) for each in (used, piece))
+        return len(old) == len(new) and all(map(np.array_equal, old, new, strict=True))
 
     def _gains(self, x: Array, y: Array) -> bool:
-        before = self.program.merit(x)
-        return self.program.merit(y) < before - _PROGRESS * abs(before)
+        before = self.work.value(x)
+        return self.work.value(y) < before - _PROGRESS * abs(before)
 
     def _has_run_away(self, x: Array) -> bool:
         support = support_of(x)
-        return bool((np.abs(x[support]) > _RUNAWAY * self.program.units[support]).any())
+        return bool(
+            (np.abs(x[support]) > _RUNAWAY * self.work.problem.units[support]).any()
+        )

@@ -10,11 +10,10 @@ import numpy as np
 
 from dcmodel.descent.loop import Descent
 from dcmodel.errors import ModelError
-from dcmodel.problem.problem import Program
 from dcmodel.results import Iteration
 from dcmodel.solve.solver import Solver
-
-TOLERANCE = 1e-7
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,9 @@ class Settings:
     def deadline(self) -> float:
         return np.inf if self.time_limit is None else time.monotonic() + self.time_limit
 
-    def descent(self, program: Program, solver: Solver, *stream: int) -> Descent:
+    def descent(self, work: Workspace, solver: Solver, *stream: int) -> Descent:
         seed = (self.seed, *stream)
-        return Descent(program, solver, seed, self.tol, self.eps, self.method == "dca")
+        return Descent(work, solver, seed, self.tol, self.eps, self.method == "dca")
 
 
 def _require_nonnegative(name: str, value: Any, kind: Any, noun: str) -> None:

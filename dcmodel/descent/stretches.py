@@ -4,19 +4,18 @@ Most values need one Newton step, which costs far less than a turn of the loop d
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from dcmodel.arrays import Array, largest_entries, nonzeros
 from dcmodel.certify.stretch import LINE, Stretch
-from dcmodel.problem.problem import OutOfTime, Program
-from dcmodel.problem.varying import Stage, Varying
+from dcmodel.descent.varying import Stage, Varying
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
+from dcmodel.solve.backend import Failure
 from dcmodel.solve.orthants import Orthants
-from dcmodel.solve.quadratic import Unsuited
 from dcmodel.solve.tracker import Tracker
+from dcmodel.solve.workspace import OutOfTime, Workspace
 
 _FIRST, _LONGEST = 10, 20  # values in a stretch
 
@@ -25,16 +24,20 @@ _MOST_ENTRIES = 2_000_000  # in its gradients, or in its residuals
 
 
 def in_stretches(
-    varying: Varying, first: Program, x: Array, values: Array, tolerance: float
+    varying: Varying, first: Workspace, x: Array, values: Array, tolerance: float
 ) -> Iterator[Result]:
     """From x, which solves `first`: results for further values, until one is hard."""
     assert first.smooth_loss is not None
     working, ((_, fit),) = first.working, first.smooth_loss.fits
-    longest = np.clip(_MOST_ENTRIES // max(first.size, fit.design.size), 1, _LONGEST)
+    longest = np.clip(
+        _MOST_ENTRIES // max(first.problem.size, fit.design.size), 1, _LONGEST
+    )
     ahead, length = varying.stages(first, values), min(_FIRST, longest)
     stages: list[Stage] = []
     working.refocus(nonzeros(x))
-    line = largest_entries(np.abs(fit.gradient(x, False)[0]) * first.units, LINE)
+    line = largest_entries(
+        np.abs(fit.gradient(x, False)[0]) * first.problem.units, LINE
+    )
     while stages := [*stages, *islice(ahead, max(length - len(stages), 0))]:
         working.hold(line)
         held = working.columns
@@ -58,7 +61,7 @@ def in_stretches(
 
 
 def _proposals(
-    varying: Varying, first: Program, stages: list[Stage], x: Array
+    varying: Varying, first: Workspace, stages: list[Stage], x: Array
 ) -> Iterator[Array]:
     """For each stage, a solution on the working set from the one before."""
     tracker, columns = None, first.working.columns
@@ -68,32 +71,32 @@ def _proposals(
         try:
             tracker = tracker or Tracker(first, penalty, x)
             if (y := tracker.step(penalty)) is None:
-                program = replace(varying.program_at(value), deadline=first.deadline)
-                y = Orthants(program).minimise(_whole(program, columns, x))
+                work = varying.at(value)
+                y = Orthants(work).minimise(_whole(work, columns, x))
                 assert y is not None  # a box has no rows to miss
                 tracker, y = None, y[columns]
-        except OutOfTime, Unsuited:
+        except OutOfTime, Failure:
             return
         yield (x := y)
         if np.count_nonzero(x) > crowded and not first.working.is_whole:
             return
 
 
-def _whole(program: Program, columns: Array, entries: Array) -> Array:
-    x = np.zeros(program.size)
+def _whole(work: Workspace, columns: Array, entries: Array) -> Array:
+    x = np.zeros(work.problem.size)
     x[columns] = entries
     return x
 
 
 def _result(
-    program: Program,
+    work: Workspace,
     constant: float,
     stretch: Stretch,
     k: int,
     residual: float,
     tolerance: float,
 ) -> Result:
-    layout = program.layout
+    layout = work.problem.layout
     before = float(stretch.merits_before[k] + constant)
     objective = float(stretch.merits[k] + constant)
     place = layout, *stretch.sparse[k + 1], objective

@@ -6,8 +6,8 @@ from itertools import count
 from dcmodel.arrays import Array
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.stretches import in_stretches
+from dcmodel.descent.varying import Varying
 from dcmodel.driver.solve import Driver
-from dcmodel.problem.varying import Varying
 from dcmodel.results import Result, Status
 from dcmodel.search.search import moves_along_path
 from dcmodel.solve.solver import Solver
@@ -23,13 +23,13 @@ def follow(
     deadline, solver, done = settings.deadline(), Solver(settings.solver), 0
     loops = count(1)
     while done < len(values):
-        program = varying.program_at(values[done])
-        driver = Driver(varying.declaration, program, settings, solver)
+        work = varying.at(values[done])
+        driver = Driver(varying.declaration, work, settings, solver)
         yield (result := driver.solve(x, deadline, warm=done > 0))
         x, done = driver.x, done + 1
         if result.status == Status.CONVERGED and _is_routine(driver):
             rest = values[done:]
-            for result in in_stretches(varying, program, x, rest, settings.tol):
+            for result in in_stretches(varying, work, x, rest, settings.tol):
                 yield result
                 done += 1
                 if len(result.support) > _MANY and varying.may_reduce_more:
@@ -41,14 +41,15 @@ def follow(
 
 def _is_routine(driver: Driver) -> bool:
     """Would the loop only take Newton steps on one sum of squares, and certify them?"""
-    program = driver.program
+    work = driver.work
+    problem = work.problem
     return (
         driver.settings.allows_stretches
-        and program.beta is None
-        and program.region.is_box
-        and program.entrywise is not None
-        and program.smooth_loss is not None
-        and [fit.is_squares for _, fit in program.smooth_loss.fits] == [True]
-        and program.resolution.min() == 1
+        and not problem.constraints
+        and problem.region.is_box
+        and work.entrywise is not None
+        and work.smooth_loss is not None
+        and [fit.is_squares for _, fit in work.smooth_loss.fits] == [True]
+        and problem.resolution.min() == 1
         and not moves_along_path(driver.descent)
     )

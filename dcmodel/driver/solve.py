@@ -8,7 +8,6 @@ import numpy as np
 from dcmodel.arrays import Array, support_of
 from dcmodel.descent.loop import Ending, Step
 from dcmodel.descent.settings import Settings
-from dcmodel.problem.problem import OutOfTime, Program
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
 from dcmodel.search.restarts import restarts
 from dcmodel.search.search import (
@@ -21,6 +20,7 @@ from dcmodel.search.search import (
 from dcmodel.search.starts import enter_budget
 from dcmodel.solve.projection import project, sparse_point
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.declaration import Declaration
 
 
@@ -30,23 +30,23 @@ class Driver:
     def __init__(
         self,
         declaration: Declaration,
-        program: Program,
+        work: Workspace,
         settings: Settings,
         solver: Solver,
     ) -> None:
-        self.declaration, self.program, self.settings = declaration, program, settings
-        self.descent = settings.descent(program, solver)
+        self.declaration, self.work, self.settings = declaration, work, settings
+        self.descent = settings.descent(work, solver)
         self.history: list[Iteration] = []
         self.met: list[float] = []
         self.certificate: Certificate | None = None
 
     def solve(self, start: Array | None, deadline: float, warm: bool = False) -> Result:
         """`warm` marks a start that is only the previous point of a path."""
-        program, descent = self.program, self.descent
-        backend = descent.solver.backend(program)
-        x = sparse_point(program) if start is None else project(program, start)
-        self.x = x = enter_budget(descent, x) if program.beta is not None else x
-        program.deadline = deadline
+        work, descent = self.work, self.descent
+        backend = descent.solver.backend(work)
+        x = sparse_point(work) if start is None else project(work, start)
+        self.x = x = enter_budget(descent, x) if work.problem.constraints else x
+        work.deadline = deadline
         try:
             self._record(Step(x, "start"))
             status = self._descend()
@@ -58,30 +58,31 @@ class Driver:
             status = Status.INTERRUPTED
         except OutOfTime:
             status = Status.TIME_LIMIT
-        name = (descent.solver.last if descent.subproblems else backend).name
+        name = (descent.solver.last or backend).name
         result = self._result(status, name)
         if self.settings.verbose:
             print(result)
         return result
 
     def _result(self, status: Status, backend: str) -> Result:
-        program, last = self.program, self.history[-1]
+        work, last = self.work, self.history[-1]
+        problem = work.problem
         certificate = self.certificate or Certificate(
-            Verdict.UNDECIDED, np.nan, self.settings.tol, "none", 0, 0, program.layout
+            Verdict.UNDECIDED, np.nan, self.settings.tol, "none", 0, 0, problem.layout
         )
         ends: list[float] = []
-        for merit in sorted([*self.met, program.merit(self.x)]):
+        for merit in sorted([*self.met, work.value(self.x)]):
             if not ends or is_lower(ends[-1], merit):
                 ends.append(merit)
-        place = program.layout, last.support, last.entries, last.objective
-        met = tuple(merit + float(program.loss.offset[0]) for merit in ends)
+        place = problem.layout, last.support, last.entries, last.objective
+        met = tuple(merit + float(problem.loss.offset[0]) for merit in ends)
         return Result(*place, status, certificate, tuple(self.history), backend, met)
 
     def _descend(self) -> Status:
         for step in self.descent.run(self.x):
             if isinstance(step, Ending):
                 self.certificate = step.certificate
-                self.met.append(self.program.merit(self.x))
+                self.met.append(self.work.value(self.x))
                 return step.status
             if len(self.history) > self.settings.max_iter:
                 break
@@ -94,7 +95,9 @@ class Driver:
         """Candidates for a better point: from the search, then from the restarts."""
         descent, plain = self.descent, self.descent.plain
         # A warm start is a poor guide when the penalty picks out a subset.
-        if (searching or (warm and self.program.penalty.ranks_terms)) and not plain:
+        if (
+            searching or (warm and self.work.problem.penalty.ranks_terms)
+        ) and not plain:
             search = Search(descent, self.x)
             yield from search
             self.met += search.ends
@@ -102,16 +105,16 @@ class Driver:
             limit = descent.subproblems + moves_along_path(descent)
             yield from improvements(descent, self.x, limit)
         if self.settings.restarts:
-            for x in restarts(self.declaration, self.program, self.settings, self.x):
-                self.met.append(self.program.merit(x))
+            for x in restarts(self.declaration, self.work, self.settings, self.x):
+                self.met.append(self.work.value(x))
                 yield x
 
     def _improve(self, candidates: Iterable[Array], status: Status) -> Status:
         """Move to the best candidate, unless that trades a certified point for none."""
-        program, best = self.program, self.x
+        work, best = self.work, self.x
         try:
             for x in candidates:
-                best = x if is_lower(program.merit(x), program.merit(best)) else best
+                best = x if is_lower(work.value(x), work.value(best)) else best
         except KeyboardInterrupt, OutOfTime:
             if best is not self.x:
                 self._record(Step(best, "search"))
@@ -123,9 +126,9 @@ class Driver:
         if not isinstance(ending, Ending):
             return status
         if ending.status == Status.DIVERGING:
-            program.shared[DIVERGED] = True
+            work.cache[DIVERGED] = True
         if status == Status.CONVERGED and ending.status != Status.CONVERGED:
-            self.met = [m for m in self.met if not is_lower(m, program.merit(self.x))]
+            self.met = [m for m in self.met if not is_lower(m, work.value(self.x))]
             return status
         for step in (Step(best, "search"), *steps):
             assert isinstance(step, Step)
@@ -134,10 +137,11 @@ class Driver:
         return ending.status
 
     def _record(self, step: Step) -> None:
-        program, support = self.program, support_of(step.x)
-        constant = float(program.loss.offset[0])
+        work, support = self.work, support_of(step.x)
+        problem = work.problem
+        constant = float(problem.loss.offset[0])
         iteration = Iteration(
-            *(program.layout, support, step.x[support], program.objective(step.x)),
+            *(problem.layout, support, step.x[support], work.value(step.x) + constant),
             len(self.history),
             step.move,
             1 if step.pieces is None else step.pieces.count,

@@ -11,8 +11,8 @@ from dcmodel.eigen.metric import Signs
 from dcmodel.eigen.pencil import Pencil
 from dcmodel.eigen.swaps import better_swaps
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Program
-from dcmodel.solve.backend import Backend
+from dcmodel.solve.backend import Backend, Solution
+from dcmodel.solve.workspace import Workspace
 from dcmodel.terms.penalties import k_sparsity
 
 _ROUNDS = 50  # of three moves each, in one step
@@ -27,7 +27,6 @@ class Form(Backend):
     """Maximise vᵀQv subject to vᵀCv <= 1 and `signs`, made sparse at some `level`."""
 
     name = "closed form"
-    is_exact = settles = True
 
     def __init__(self, pencil: Pencil, level: float, signs: Signs) -> None:
         self.pencil, self.C, self.level, self.signs = pencil, pencil.C, level, signs
@@ -53,8 +52,8 @@ class Form(Backend):
         """The gain of each vector with one nonzero, made as long as it may be."""
         return self.pencil.diagonal / self.C.diagonal
 
-    def step(self, program: Program, piece: Piece) -> Array:
-        return self.fixed_point(piece.anchor)
+    def solve(self, work: Workspace, piece: Piece) -> Solution:
+        return Solution(self.fixed_point(piece.anchor))
 
     def fixed_point(self, anchor: Array) -> Array:
         """Repeat the move. Like the power method it is slow alone, so extrapolate.
@@ -91,11 +90,11 @@ class Form(Backend):
                 return known
         return None
 
-    def cost(self, program: Program) -> float:
+    def cost(self, work: Workspace) -> float:
         full = 0 if self.C.is_diagonal else self.pencil.size**2
         return 4 + (self.pencil.F.size + 10 * full) / 8000
 
-    def neighbours(self, program: Program, x: Array) -> Iterator[Array]:
+    def neighbours(self, work: Workspace, x: Array) -> Iterator[Array]:
         """x without its smallest entry, its smaller half, or its largest entry."""
         size = np.abs(x) * self.C.root
         if 1 < (count := int(np.count_nonzero(x))) <= _FEW:
@@ -203,12 +202,12 @@ class Counted(Form):
     def worth(self, values: Array, sizes: Array) -> Array:
         return np.where(sizes <= self.k, values, -np.inf)
 
-    def cost(self, program: Program) -> float:
+    def cost(self, work: Workspace) -> float:
         """A full C is factored only on the support."""
         full = 0 if self.C.is_diagonal else self.k * (self.pencil.size + self.k**2 / 10)
         return 4 + (self.pencil.F.size + full) / 8000
 
-    def neighbours(self, program: Program, x: Array) -> Iterator[Array]:
+    def neighbours(self, work: Workspace, x: Array) -> Iterator[Array]:
         return better_swaps(self.pencil, x, self.k)
 
 

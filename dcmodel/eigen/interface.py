@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from dcmodel.arrays import finite_array
-from dcmodel.descent.settings import TOLERANCE, Settings
+from dcmodel.descent.settings import Settings
 from dcmodel.eigen.problem import Constraints, Problem
 from dcmodel.eigen.reading import read_level, read_levels, read_pencil
 from dcmodel.eigen.results import EigenPath, EigenResult
 from dcmodel.errors import ConvergenceWarning, ModelError
 from dcmodel.numerics import numerics
 from dcmodel.results import Status
+from dcmodel.tolerances import TOLERANCE
 
 _WARM_SHARE = 0.25  # of the search's usual effort, for a level with a solved neighbour
 

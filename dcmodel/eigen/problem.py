@@ -19,12 +19,13 @@ from dcmodel.eigen.results import EigenResult
 from dcmodel.eigen.starts import Starts
 from dcmodel.errors import InfeasibleError, ModelError
 from dcmodel.model import Model
-from dcmodel.problem.problem import Program
+from dcmodel.problem.reading import Reader
 from dcmodel.search.search import affordable, improvements, is_lower
 from dcmodel.search.starts import land
 from dcmodel.solve.conic import Conic
 from dcmodel.solve.projection import sparse_point
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import Workspace
 from dcmodel.structure.declaration import Declaration
 
 Constraints = Callable[[cp.Variable], Any]
@@ -59,7 +60,7 @@ class Problem:
         declared = Declaration(cp.sum(self.v), 0, constraints, 1.0, constrained=False)
         if len(declared.layout.variables) > 1:
             raise ModelError("The constraints may use no variable but the v given.")
-        self.extra, region = declared.constraints, declared.program().region
+        self.extra, region = declared.constraints, Reader(declared).problem().region
         lower, upper = region.lower, region.upper
         self.has_closed_form = bool(
             region.is_box
@@ -80,13 +81,13 @@ class Problem:
             model = Model(
                 0, penalty - self.value, [self.ellipsoid, *constraints, *self.extra]
             )
-            program = model._declaration.program()
+            work = Workspace(model._problem())
             solver = Solver(form if self.has_closed_form else _General(form))
-            x = self._search(self.settings.descent(program, solver), form, start, share)
+            x = self._search(self.settings.descent(work, solver), form, start, share)
             for _ in range(2):  # the descent may change which entry is the largest
-                driver = Driver(model._declaration, program, self.settings, solver)
-                result = driver.solve(_oriented(program, x), np.inf)
-                if _oriented(program, x := result.x) is x:
+                driver = Driver(model._declaration, work, self.settings, solver)
+                result = driver.solve(_oriented(work, x), np.inf)
+                if _oriented(work, x := result.x) is x:
                     break
             if not isinstance(form, Counted) or len(result.support) <= form.k:
                 v = x + 0.0  # no negative zeros
@@ -102,7 +103,7 @@ class Problem:
         self, descent: Descent, form: Form, start: Array | None, share: float
     ) -> Array:
         """The best of v = 0 and the ends of descents, each improved by moves."""
-        program, best = descent.program, sparse_point(descent.program)
+        work, best = descent.work, sparse_point(descent.work)
         limit, ends = int(share * affordable(descent)), list[float]()
 
         def wanted(anchors: Iterable[Array]) -> Iterator[Array]:
@@ -125,12 +126,12 @@ class Problem:
         ):
             if (x := self._land(descent, form, anchor)) is None:
                 continue
-            merit = program.merit(x)
+            merit = work.value(x)
             is_new = all(is_lower(merit, end) or is_lower(end, merit) for end in ends)
             if share and is_new:
                 *_, x = x, *improvements(descent, x, limit + 10 * self.restarts)
-            ends.append(program.merit(x))
-            best = x if is_lower(ends[-1], program.merit(best)) else best
+            ends.append(work.value(x))
+            best = x if is_lower(ends[-1], work.value(best)) else best
         return best
 
     def _land(self, descent: Descent, form: Form, anchor: Array) -> Array | None:
@@ -150,11 +151,11 @@ class Problem:
                 yield anchor
 
 
-def _oriented(program: Program, x: Array) -> Array:
+def _oriented(work: Workspace, x: Array) -> Array:
     """Of x and -x, the feasible one whose first largest entry is positive."""
     size = np.abs(x)
     first = np.argmax(size >= size.max() * (1 - 1e-9))
-    return -x if x[first] < 0 and program.is_feasible(-x) else x
+    return -x if x[first] < 0 and work.problem.is_feasible(-x) else x
 
 
 class _General(Conic):
@@ -164,8 +165,8 @@ class _General(Conic):
         super().__init__()
         self.form = form
 
-    def cost(self, program: Program) -> float:
-        return 2 * self.form.cost(program)
+    def cost(self, work: Workspace) -> float:
+        return 2 * self.form.cost(work)
 
-    def neighbours(self, program: Program, x: Array) -> Iterable[Array] | None:
-        return self.form.neighbours(program, x)
+    def neighbours(self, work: Workspace, x: Array) -> Iterable[Array] | None:
+        return self.form.neighbours(work, x)

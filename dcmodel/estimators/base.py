@@ -25,7 +25,6 @@ from sklearn.utils.validation import (
 
 import dcmodel as dc
 from dcmodel.arrays import Array
-from dcmodel.descent.settings import TOLERANCE
 from dcmodel.estimators.names import (
     CLASSIFICATION_LOSSES,
     REGRESSION_LOSSES,
@@ -34,6 +33,7 @@ from dcmodel.estimators.names import (
 )
 from dcmodel.estimators.problem import Fit
 from dcmodel.estimators.samples import Samples
+from dcmodel.tolerances import TOLERANCE
 
 _FORMATS = ("csc", "csr")
 

@@ -14,8 +14,9 @@ import scipy.sparse as sp
 from dcmodel.arrays import Array
 from dcmodel.graph.point import Evaluation
 from dcmodel.pieces.describe import describe
-from dcmodel.pieces.tangent import TIE, Tangent, ranks
-from dcmodel.problem.problem import Program
+from dcmodel.pieces.tangent import Tangent, ranks
+from dcmodel.problem.problem import Problem
+from dcmodel.tolerances import TIE
 
 _COUNTED = 10_000  # with eps > 0, pieces are counted one by one up to this many
 _WIDER = 1 + 1e-9  # so that rounding does not drop a piece whose slack is exactly eps
@@ -50,18 +51,18 @@ class Piece:
     @property
     def constant(self) -> float:
         """The linearisation's value at 0."""
-        h = Evaluation(self.anchor).value(self.source.program.penalty.h)[0]
+        h = Evaluation(self.anchor).value(self.source.problem.combined.h)[0]
         return float(h - self.slack - self.slope @ self.anchor)
 
     def __getitem__(self, variable: cp.Variable) -> Array:
-        return self.source.program.layout.part(self.slope, variable).copy()
+        return self.source.problem.layout.part(self.slope, variable).copy()
 
     def __repr__(self) -> str:
         return f"Piece({self}, slack={self.slack:.3g})"
 
     def __str__(self) -> str:
         tangent = self.source.tangent
-        penalty = self.source.program.penalty
+        penalty = self.source.problem.combined
         phrases = describe(tangent, self.choice) if tangent.visits else []
         if self.source.folds_are_smooth and penalty.capped.blocks:
             capped = Tangent(penalty.capped, tangent.point, None)
@@ -80,14 +81,14 @@ class ActivePieces:
     """
 
     def __init__(
-        self, program: Program, x: Array, tolerance: float = TIE, eps: float = 0.0
+        self, problem: Problem, x: Array, tolerance: float = TIE, eps: float = 0.0
     ) -> None:
-        self.program, self.x, self.eps = program, x, eps
-        penalty = program.penalty
+        self.problem, self.x, self.eps = problem, x, eps
+        penalty = problem.combined
         # Folds that are smooth here skip the graph, which would visit every entry.
         self.folds_are_smooth = not (eps or penalty.separable.has_kink(x, tolerance))
         h = penalty.h_rest if self.folds_are_smooth else penalty.h
-        point = program.at(x) if h.blocks else Evaluation(x)
+        point = problem.at(x) if h.blocks else Evaluation(x)
         self.tangent = Tangent(h, point, tolerance, eps=eps)
 
     @cached_property
@@ -96,7 +97,7 @@ class ActivePieces:
         return self.with_folds(self.tangent.gradient)
 
     def with_folds(self, slope: Array) -> Array:
-        q = self.program.penalty.separable
+        q = self.problem.combined.separable
         if self.folds_are_smooth and q.folds:
             return slope + q.excess_gradient(self.x)
         return slope
@@ -142,7 +143,7 @@ class ActivePieces:
 
     def sample(self, rng: np.random.Generator) -> Piece:
         """A random piece; each one that is not redundant has a positive chance."""
-        return self.steepest(rng.standard_cauchy(len(self.x)) * self.program.units)
+        return self.steepest(rng.standard_cauchy(len(self.x)) * self.problem.units)
 
     @cached_property
     def slope_range(self) -> tuple[Array, Array]:

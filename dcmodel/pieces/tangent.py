@@ -24,8 +24,6 @@ from dcmodel.graph.atoms import Atom, Kinks
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation
 
-TIE = 1e-12  # values this close, relative to the size of their terms, are equal
-NEAR = 1e-6  # and these may be equal at the point that an iteration tends to
 _SMALL = 20_000  # matrices with no more entries than this are faster dense
 
 

@@ -12,17 +12,21 @@ from dcmodel.graph.point import Evaluation
 from dcmodel.model import BaseModel
 from dcmodel.pieces.active import Piece
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import Workspace
 
 
 class Probe:
     """A model's functions of the flat vector x, at the Parameters' current values."""
 
     def __init__(self, model: BaseModel) -> None:
-        self.model, self._program = model, model._declaration.program()
-        program = self._program
-        self.gamma, self.beta = program.gamma, program.beta
-        self.size, self.flatten = program.size, program.layout.flatten
-        self.objective, self.penalty = program.objective, program.penalty.value
+        self.model, self._problem = model, model._problem()
+        problem = self._problem
+        self.gamma, self.beta = (
+            problem.gamma,
+            problem.budget.beta if problem.budget else None,
+        )
+        self.size, self.flatten = problem.size, problem.layout.flatten
+        self.objective, self.penalty = problem.objective, problem.combined.value
 
     def name(self, entry: int) -> str:
         """An entry of x as the user would write it, such as "w[3]"."""
@@ -34,11 +38,11 @@ class Probe:
         return f"{variable.name()}[{index}]" if index else variable.name()
 
     def h(self, x: Array) -> float:
-        return float(Evaluation(x).value(self._program.penalty.h)[0])
+        return float(Evaluation(x).value(self._problem.combined.h)[0])
 
     def violations(self, x: Array) -> Array:
         """For each constraint and the budget, a number that is <= 0 if it holds."""
-        region, point = self._program.region, Evaluation(x)
+        region, point = self._problem.region, Evaluation(x)
         rows, equal = region.rows
         excess = point.value(rows)
         parts: list[Any] = [region.lower - x, x - region.upper]
@@ -46,7 +50,7 @@ class Probe:
         if self.beta is not None:
             parts.append([self.penalty(x) - self.beta])
         if region.cones:
-            parts.append([0.5 - region.contains(self._program.at(x))])
+            parts.append([0.5 - region.contains(self._problem.at(x))])
         return np.concatenate(parts)
 
     def pieces(self, point: Any, eps: float, most: int, direction: Any) -> list[Piece]:
@@ -63,9 +67,9 @@ class Probe:
     @np.errstate(all="ignore")
     def minimum(self, piece: Piece) -> tuple[Array | None, float]:
         """The solution of a piece's subproblem, if it has one, and its value."""
-        convex = self._program.linearised(piece.slope, piece.constant)
+        convex = self._problem.linearised(piece.slope, piece.constant)
         try:
-            x = Solver().step(convex, piece)
+            x = Solver().step(Workspace(convex), piece)
         except UnboundedError:
             return None, -np.inf
         return x, np.nan if x is None else convex.objective(x)

@@ -18,9 +18,8 @@ from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation
 from dcmodel.structure.attributes import attribute_bounds
+from dcmodel.tolerances import FEASIBLE, FEASIBLE_CONE
 
-FEASIBLE = 1e-9  # how far a row may be violated, relative to the size of its terms
-_CONE_FACTOR = 100  # no polish reaches other cones: they hold to a solver's accuracy
 _SMALL = 1e5  # a matrix with fewer entries than this is faster dense
 
 
@@ -84,9 +83,7 @@ class Region:
                 excess = np.where(equal, np.abs(excess), excess)
                 if not (excess <= tolerance * point.magnitude(rows)).all():
                     return False
-        return all(
-            _inside(cone, point, _CONE_FACTOR * tolerance) for cone in self.cones
-        )
+        return all(_inside(cone, point, FEASIBLE_CONE) for cone in self.cones)
 
 
 def _inside(cone: Opaque, point: Evaluation, tolerance: float) -> bool:

@@ -14,8 +14,8 @@ from scipy.linalg.lapack import dpotrf
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros, scale_rows
 from dcmodel.certify.rates import Rates
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.problem.problem import Program
 from dcmodel.solve.restricted import Restricted
+from dcmodel.solve.workspace import Workspace
 
 _CANDIDATES = 60  # zero entries considered
 _SEVERAL = 3  # moves, which are then first tried together
@@ -25,49 +25,52 @@ _LARGEST_SUPPORT = 400
 _STIFF = 1e6  # active rows enter the model as springs this much stiffer than the loss
 
 
-def neighbours(pieces: ActivePieces, hopeful: int, doubtful: int) -> Iterator[Array]:
+def neighbours(
+    work: Workspace, pieces: ActivePieces, hopeful: int, doubtful: int
+) -> Iterator[Array]:
     """Up to `hopeful` anchors that promise a gain, then `doubtful` that do not.
 
     Where several moves promise one, an anchor that makes them all comes first.
     """
-    program, x = pieces.program, pieces.x
-    if not program.has_derivatives:
+    x = pieces.x
+    if not work.problem.has_derivatives:
         return
-    rates = Rates(program, pieces)
+    rates = Rates(work, pieces)
     slope = pieces.steepest().slope
     _, multiplier, gradient = rates.axes((slope, slope))
     if not np.isfinite(gradient).all():
         return
     if exchange := _exchange(rates, gradient):
-        gamma = program.gamma + np.nan_to_num(multiplier)
+        gamma = work.problem.gamma + np.nan_to_num(multiplier)
         changes = exchange.changes(gradient, slope, gamma)
         order = np.argsort(changes)[: hopeful + doubtful]
-        savings = np.where(changes < -1e-9 * abs(program.merit(x)), -changes, 0.0)
+        savings = np.where(changes < -1e-9 * abs(work.value(x)), -changes, 0.0)
         if (anchor := exchange.all_at_once(savings)) is not None:
             yield anchor
         gains = int(np.count_nonzero(savings[order]))
         for move in order[: min(gains, hopeful) + doubtful]:
             if changes[move] < np.inf:
                 yield exchange.anchor(move)
-    yield from _group_moves(program, x, gradient)
+    yield from _group_moves(work, x, gradient)
 
 
 def _exchange(rates: Rates, gradient: Array) -> _Exchange | None:
     """The model on the free entries, and on the zeros that pull hardest."""
-    program, x = rates.program, rates.x
-    region, penalised = program.region, program.penalty.separable.xi > 0
+    work, x = rates.work, rates.x
+    problem = work.problem
+    region, penalised = problem.region, problem.combined.separable.xi > 0
     free = np.where(penalised, x != 0, (region.lower < x) & (x < region.upper))
     eligible = penalised & (x == 0) & (region.lower < region.upper)
-    if program.data_size > _LARGE and program.smooth is not None:
-        eligible &= program.working.place >= 0  # more would cost another descent
-    pull = (np.abs(gradient) * program.units + 1e-300) * eligible
+    if work.data_size > _LARGE and work.smooth is not None:
+        eligible &= work.working.place >= 0  # more would cost another descent
+    pull = (np.abs(gradient) * problem.units + 1e-300) * eligible
     inside, outside = nonzeros(free), largest_entries(pull, _CANDIDATES)
     if not penalised.any() or len(inside) > _LARGEST_SUPPORT:
         return None
     if (H := _hessian(rates, np.r_[inside, outside])) is None:
         return None
     factor, failed = dpotrf(H[: len(inside), : len(inside)])
-    return None if failed else _Exchange(program, x, inside, outside, H, factor)
+    return None if failed else _Exchange(work, x, inside, outside, H, factor)
 
 
 class _Exchange:
@@ -79,14 +82,14 @@ class _Exchange:
 
     def __init__(
         self,
-        program: Program,
+        work: Workspace,
         x: Array,
         inside: Array,
         outside: Array,
         H: Array,
         factor: Array,
     ) -> None:
-        self.program, self.x, self.inside, self.outside = program, x, inside, outside
+        self.work, self.x, self.inside, self.outside = work, x, inside, outside
         s = len(inside)
         self.inverse = cho_solve((factor, False), np.eye(s), check_finite=False)
         self.response = self.inverse @ H[:s, s:]  # of the inside, to each outside entry
@@ -97,7 +100,7 @@ class _Exchange:
     def changes(self, gradient: Array, slope: Array, gamma: float) -> Array:
         """The estimated change in the objective, for every move."""
         inside, outside, T = self.inside, self.outside, self.response
-        region, q = self.program.region, self.program.penalty.separable
+        region, q = self.work.problem.region, self.work.problem.combined.separable
         own, new = q.take(inside), q.take(outside)
         u, m = self.x[inside], np.diag(self.inverse)
         t, sign = np.abs(u), np.sign(u)
@@ -127,10 +130,10 @@ class _Exchange:
 
     def all_at_once(self, gains: Array) -> Array | None:
         """The releases and additions that promise a gain, if there are several."""
-        s, smooth = len(self.inside), self.program.smooth_loss
+        s, smooth = len(self.inside), self.work.smooth_loss
         samples = sum(fit.design.size for _, fit in smooth.fits) if smooth else 0
         room = samples // _SAMPLES - s
-        if room <= 0 or not self.program.penalty.separable.folds:
+        if room <= 0 or not self.work.problem.combined.separable.folds:
             return None
         released = nonzeros(gains[s : 2 * s])
         added = largest_entries(gains[len(gains) - len(self.outside) :], room)
@@ -160,12 +163,12 @@ class _Exchange:
 
 def _hessian(rates: Rates, columns: Array) -> Array | None:
     """A positive definite model of the convex part's curvature, on some entries."""
-    program, x = rates.program, rates.x
-    if program.smooth is not None:
-        working = program.working
+    work, x = rates.work, rates.x
+    if work.smooth is not None:
+        working = work.working
         working.hold(np.union1d(columns, np.flatnonzero(x)))
         place = working.place[columns]
-        f = Restricted(program.smooth, 0.0)
+        f = Restricted(work.smooth, 0.0)
         H = f.hessian(f.at(x[working.columns]), place, np.zeros(len(columns)))
     else:
         t = rates.tangent
@@ -180,23 +183,24 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
                 H = H + dense(J.T @ scale_rows(weight, J))
     if not isinstance(H, np.ndarray):
         return None
-    units = program.units[columns]
+    units = work.problem.units[columns]
     size = (np.diag(H) * units**2).max(initial=0.0)
     if not 0 < size < np.inf:
         return None
     H = H + np.diag(1e-9 * np.diag(H) + 1e-12 * size / units**2)
     if len(rates.rows):
-        A = dense(program.region.A[rates.rows][:, columns])
+        A = dense(work.problem.region.A[rates.rows][:, columns])
         lengths = (A**2 / np.diag(H)).sum(axis=1)
         H += _STIFF * A.T @ (A / np.where(lengths > 0, lengths, 1.0)[:, None])
     return H
 
 
-def _group_moves(program: Program, x: Array, gradient: Array) -> Iterator[Array]:
+def _group_moves(work: Workspace, x: Array, gradient: Array) -> Iterator[Array]:
     """Bring in the zero groups that pull hardest; send out the smallest others."""
-    if not program.penalty.g_rest.blocks:
+    problem = work.problem
+    if not problem.combined.g_rest.blocks:
         return
-    members, units = program.penalty.groups.members(), program.units
+    members, units = problem.combined.groups.members(), problem.units
     if not members:
         return
     sizes = np.array([np.linalg.norm(x[g] / units[g]) for g in members])

@@ -1,5 +1,6 @@
 """Seeded restarts. They share nothing, so any process gives the same answer."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -9,40 +10,40 @@ from joblib import Parallel, delayed
 from dcmodel.arrays import Array
 from dcmodel.descent.settings import Settings
 from dcmodel.numerics import numerics
-from dcmodel.problem.problem import OutOfTime, Program
+from dcmodel.problem.reading import Reader
 from dcmodel.search.search import improvements
 from dcmodel.search.starts import kicked, land
 from dcmodel.solve.solver import Solver
+from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.declaration import Declaration
 
 _MOVES = 20  # subproblems spent on moves after each restart
 
 
 def restarts(
-    declaration: Declaration, program: Program, settings: Settings, x: Array
+    declaration: Declaration, work: Workspace, settings: Settings, x: Array
 ) -> Iterator[Array]:
     """Where each restart from about x ends, in the order of their seeds."""
     job = replace(settings, callback=None)
     tasks = (
-        delayed(_restart)(declaration, job, x, number, program.time_left())
+        delayed(_restart)(declaration, job, x, number, work.time_left())
         for number in range(settings.restarts)
     )
     for y in Parallel(settings.n_jobs, return_as="generator")(tasks):
         if y is not None:
             yield y
-    program.time_left()
+    work.time_left()
 
 
 @numerics()
 def _restart(
     declaration: Declaration, settings: Settings, x: Array, number: int, seconds: float
 ) -> Array | None:
-    program = declaration.program()
-    program.deadline = replace(settings, time_limit=seconds).deadline()
-    descent = settings.descent(program, Solver(settings.solver), 1, number)
+    work = Workspace(Reader(declaration).problem(), time.monotonic() + seconds)
+    descent = settings.descent(work, Solver(settings.solver), 1, number)
     y = None
     with suppress(OutOfTime):
-        y = land(descent, kicked(program, x, descent.rng))
+        y = land(descent, kicked(work, x, descent.rng))
         if y is not None and not descent.plain:
             *_, y = y, *improvements(descent, y, descent.subproblems + _MOVES)
     return y

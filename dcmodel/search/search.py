@@ -8,12 +8,13 @@ from itertools import chain, islice
 
 from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
-from dcmodel.problem.problem import Program
 from dcmodel.search.moves import neighbours
 from dcmodel.search.starts import by_continuation, from_relaxation, kicked, land
 from dcmodel.search.terms import term_moves
+from dcmodel.solve.scaled import balance
+from dcmodel.solve.workspace import Workspace
 
-DIVERGED = "diverged"  # a key of `Program.shared`, set once a descent has done so
+DIVERGED = "diverged"  # a key of `Workspace.shared`, set once a descent has done so
 _BUDGET = 70  # subproblems, for a tiny problem on the Newton back end
 _AMPLE = 50  # with this many to spend, the search can afford long shots
 _HOPEFUL_MOVES = 4
@@ -24,12 +25,12 @@ _ALWAYS_DENSE, _DENSE_START_LIMIT = 80, 200  # entries
 
 def affordable(descent: Descent) -> int:
     """How many subproblems the search may solve."""
-    program = descent.program
-    budget = _BUDGET / descent.solver.backend(program).cost(program)
+    work = descent.work
+    budget = _BUDGET / descent.solver.backend(work).cost(work)
     # A penalty that couples its entries, as K-sparsity does, has far more local minima.
-    if not program.penalty.couples_entries:
+    if not work.problem.combined.couples_entries:
         return int(budget)
-    return int(min(2 * budget, _BUDGET) if program.region.is_box else 4 * budget)
+    return int(min(2 * budget, _BUDGET) if work.problem.region.is_box else 4 * budget)
 
 
 def is_lower(value: float, other: float) -> bool:
@@ -44,18 +45,18 @@ def improvements(
     descent: Descent, x: Array, limit: int, doubtful: int = 0
 ) -> Iterator[Array]:
     """Take moves while they lower the objective, until `limit` subproblems in all."""
-    program = descent.program
+    work = descent.work
     while descent.subproblems < limit:
-        merit = program.merit(x)
-        anchors = descent.solver.backend(program).neighbours(program, x)
+        merit = work.value(x)
+        anchors = descent.solver.backend(work).neighbours(work, x)
         if anchors is None:
-            nearby = neighbours(descent.pieces(x), _HOPEFUL_MOVES, doubtful)
-            anchors = chain(term_moves(program, x, descent.rng), nearby)
+            nearby = neighbours(work, descent.pieces(x), _HOPEFUL_MOVES, doubtful)
+            anchors = chain(term_moves(work, x, descent.rng), nearby)
         for anchor in anchors:
             if descent.subproblems >= limit:
                 return
             y = land(descent, anchor)
-            if y is not None and is_lower(program.merit(y), merit):
+            if y is not None and is_lower(work.value(y), merit):
                 yield (x := y)
                 break
         else:
@@ -64,32 +65,32 @@ def improvements(
 
 def moves_along_path(descent: Descent) -> int:
     """How many to try from a warm-started point, at little cost beside its step."""
-    program = descent.program
-    if program.shared.get(DIVERGED):  # moves would lead there again
+    work = descent.work
+    if work.cache.get(DIVERGED):  # moves would lead there again
         return 0
     if (budget := affordable(descent)) > _AMPLE:
         return budget // 4
-    fits = program.smooth.fits if program.smooth else []
+    fits = work.smooth.fits if work.smooth else []
     is_iterative = any(not fit.is_quadratic for _, fit in fits)
-    return 3 if is_iterative and program.data_size > _SLOW_STEP else 0
+    return 3 if is_iterative and work.data_size > _SLOW_STEP else 0
 
 
-def _has_dense_start(program: Program) -> bool:
+def _has_dense_start(work: Workspace) -> bool:
     """Is the unpenalised fit quick to find? One that interpolates many rows is not."""
-    fits = program.smooth_loss.fits if program.smooth_loss else []
-    rows = sum(fit.design.size for _, fit in fits) or program.size
-    return program.size <= min(_DENSE_START_LIMIT, max(rows, _ALWAYS_DENSE))
+    fits = work.smooth_loss.fits if work.smooth_loss else []
+    rows = sum(fit.design.size for _, fit in fits) or work.problem.size
+    return work.problem.size <= min(_DENSE_START_LIMIT, max(rows, _ALWAYS_DENSE))
 
 
 class Search:
     """Iterating yields ever better points. `ends` holds the merit each start led to."""
 
     def __init__(self, descent: Descent, x: Array) -> None:
-        self.descent, self.program = descent, descent.program
-        self.best, self.least = x, descent.program.merit(x)
+        self.descent, self.work = descent, descent.work
+        self.best, self.least = x, descent.work.value(x)
         self.ends: list[float] = []
         self.budget, spent = affordable(descent), descent.subproblems
-        self.is_rough = descent.solver.backend(self.program).is_rough(self.program)
+        self.is_rough = descent.solver.backend(self.work).is_rough(self.work)
         if self.is_rough:
             self.budget = max(self.budget, min(3 * spent // 2, _AMPLE))
         # Even the largest problem gets about as much again as its first descent took.
@@ -98,9 +99,10 @@ class Search:
         self._outcomes: dict[float, float] = {}  # from each merit met, to where it led
 
     def __iter__(self) -> Iterator[Array]:
-        program = self.program
-        is_in_force = program.gamma or program.beta is not None
-        if not (is_in_force and program.penalty.h.blocks):  # the problem is convex
+        work = self.work
+        problem = work.problem
+        is_in_force = problem.gamma or problem.constraints
+        if not (is_in_force and problem.combined.h.blocks):  # the problem is convex
             return
         for start in islice(self._starts(), 1 + self.budget // 3):
             if start is not None:
@@ -112,11 +114,13 @@ class Search:
                 return
 
     def _follow(self, start: Array) -> Iterator[Array]:
-        long_shots = self.budget > _AMPLE and bool(self.program.penalty.separable.folds)
+        long_shots = self.budget > _AMPLE and bool(
+            self.work.problem.combined.separable.folds
+        )
         moves = improvements(self.descent, start, self.limit, 2 * long_shots)
         trail = []
         for x in chain([start], moves):
-            merit = self.program.merit(x)
+            merit = self.work.value(x)
             if is_lower(merit, self.least):
                 self.best, self.least = x, merit
                 yield x
@@ -128,16 +132,17 @@ class Search:
         self.ends.append(trail[-1])
 
     def _starts(self) -> Iterator[Array | None]:
-        descent, program, x = self.descent, self.program, self.best
+        descent, work, x = self.descent, self.work, self.best
+        problem = work.problem
         if self.is_rough:  # shed the weakest entries, and let the rest settle again
-            yield by_continuation(descent, x, [_HEAVIER * program.gamma])
+            yield by_continuation(descent, x, [_HEAVIER * problem.gamma])
         yield x
-        if program.beta is None:
+        if not problem.constraints:
             yield from_relaxation(descent, x)
-        if _has_dense_start(program):
-            gamma = program.gamma or 0.3 * program.balance(x)
+        if _has_dense_start(work):
+            gamma = problem.gamma or 0.3 * balance(problem, x)
             yield by_continuation(descent, x, [0.0, 0.3 * gamma])
-            if program.beta is not None:
+            if problem.constraints:
                 yield by_continuation(descent, x, [0.0])
         while True:
-            yield land(descent, kicked(program, self.best, descent.rng))
+            yield land(descent, kicked(work, self.best, descent.rng))

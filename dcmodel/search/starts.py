@@ -9,7 +9,8 @@ from dcmodel.arrays import Array, nonzeros
 from dcmodel.descent.loop import Descent, Step
 from dcmodel.errors import InfeasibleError
 from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.problem.problem import Program
+from dcmodel.solve.scaled import balance
+from dcmodel.solve.workspace import Workspace
 
 _STEPS = 30  # in a descent that is only one of many
 _SAME = 1e-12
@@ -17,14 +18,14 @@ _SAME = 1e-12
 
 def settle(descent: Descent, x: Array, used: Piece | None = None) -> Array:
     """Descend, unless x is where an earlier descent ended."""
-    merit = descent.program.merit(x)
+    merit = descent.work.value(x)
     if any(abs(merit - known) <= _SAME * abs(known) for known in descent.settled):
         return x
     for step in islice(descent.steps(x, used=used), _STEPS):
         x = step.x
         if descent.subproblems >= descent.patience:
             break
-    descent.settled.append(descent.program.merit(x))
+    descent.settled.append(descent.work.value(x))
     return x
 
 
@@ -36,24 +37,29 @@ def land(descent: Descent, anchor: Array) -> Array | None:
 
 def from_relaxation(descent: Descent, x: Array) -> Array | None:
     """Descend from the minimiser of the convex relaxation, which leaves h out."""
-    convex = descent.program.linearised(np.zeros(len(x)), 0.0)
+    convex = descent.work.problem.linearised(np.zeros(len(x)), 0.0)
     descent.subproblems += 1
-    relaxed = descent.solver.step(convex, ActivePieces(convex, x).steepest())
+    relaxed = descent.solver.step(
+        descent.work.on(convex), ActivePieces(convex, x).steepest()
+    )
     return None if relaxed is None else settle(descent, relaxed)
 
 
 def by_continuation(descent: Descent, x: Array, gammas: list[float]) -> Array | None:
     """Descend at each γ in turn, and then on the problem itself."""
     for gamma in gammas:
-        stage = replace(descent, program=descent.program.penalised(gamma))
+        stage = replace(
+            descent, work=descent.work.on(descent.work.problem.penalised(gamma))
+        )
         x = settle(stage, x)
         descent.subproblems = stage.subproblems
     return land(descent, x)
 
 
-def kicked(program: Program, x: Array, rng: np.random.Generator) -> Array:
+def kicked(work: Workspace, x: Array, rng: np.random.Generator) -> Array:
     """A random anchor: x with some of its support exchanged, or else shaken."""
-    penalty, region, units = program.penalty, program.region, program.units
+    problem = work.problem
+    penalty, region, units = problem.combined, problem.region, problem.units
     # What enters and leaves is a group if there are any, or else a penalised entry.
     label = penalty.groups.label
     if label.max() < 0:
@@ -77,34 +83,35 @@ def kicked(program: Program, x: Array, rng: np.random.Generator) -> Array:
 
 def enter_budget(descent: Descent, x: Array) -> Array:
     """From a point of W to one that also has P <= β, by ever heavier penalties."""
-    program = descent.program
-    if program.is_feasible(x):
+    work = descent.work
+    problem = work.problem
+    if problem.is_feasible(x):
         return x
     if inside := descent.step_from(x):
         return inside.x
-    balance, least = program.balance(x), np.inf
+    even, least = balance(problem, x), np.inf
     for attempt in range(20):
         # After the continuation the loss hardly counts, and the starts are random.
-        gamma = balance * 10.0 ** min(attempt - 1, 4)
-        stage = replace(descent, program=program.penalised(gamma))
+        gamma = even * 10.0 ** min(attempt - 1, 4)
+        stage = replace(descent, work=work.on(problem.penalised(gamma)))
         if attempt < 3:
             start: Array | None = x
         elif attempt < 6:  # on the flat part of P, only dropping h can shrink x
             start = from_relaxation(stage, x)
         else:
-            start = land(stage, kicked(program, x, descent.rng))
-        if start is not None and program.is_feasible(start):
+            start = land(stage, kicked(work, x, descent.rng))
+        if start is not None and problem.is_feasible(start):
             return start
         x = x if start is None else start
         for step in islice(stage.run(x), 100):
             x = step.x if isinstance(step, Step) else x
-            if program.is_feasible(x):
+            if problem.is_feasible(x):
                 return x
         if inside := descent.step_from(x):
             return inside.x
-        least = min(least, program.penalty.value(x))
+        least = min(least, problem.combined.value(x))
     raise InfeasibleError(
-        f"No point of W with P(w) <= {program.beta:g} was found; the least P met is "
+        f"No point of W with P(w) <= {problem.constraints[0].beta:g} was found; the least P met is "
         f"{least:g}. This is no proof that none exists: give a feasible start, or "
         "raise beta."
     )

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from dcmodel.arrays import Array, dense, nonzeros, selector
 from dcmodel.graph.atoms import Norm
-from dcmodel.problem.problem import Program
+from dcmodel.solve.workspace import Workspace
 
 _MOST_ENTRIES = 5_000_000  # in the data, once it is dense
 _MOST_FREE = 150  # coordinates in a refit
@@ -23,26 +23,27 @@ _FEW, _RESTARTS = 50, 3  # when choosing among this few terms, start at random t
 Terms = frozenset[int]
 
 
-def term_moves(program: Program, x: Array, rng: np.random.Generator) -> Iterator[Array]:
+def term_moves(work: Workspace, x: Array, rng: np.random.Generator) -> Iterator[Array]:
     """An anchor with a better set of nonzero terms, if exchanges lead to one."""
-    blocks, loss = program.penalty.g_rest.blocks, program.smooth_loss
+    problem = work.problem
+    blocks, loss = problem.combined.g_rest.blocks, work.smooth_loss
     if len(blocks) != 1 or loss is None or not loss.fits:
         return
     atom = blocks[0].source
     if not isinstance(atom, Norm):
         return
     rows = sum(fit.design.size for _, fit in loss.fits)
-    rows += program.size if loss.ridge.any() else 0
-    least_free = program.size - atom.argument.size + atom.width
-    if max(rows, _MOST_FREE) * program.size > _MOST_ENTRIES or least_free > _MOST_FREE:
+    rows += problem.size if loss.ridge.any() else 0
+    least_free = problem.size - atom.argument.size + atom.width
+    if max(rows, _MOST_FREE) * problem.size > _MOST_ENTRIES or least_free > _MOST_FREE:
         return
-    if (T := _coordinates(atom, program.size)) is None:
+    if (T := _coordinates(atom, problem.size)) is None:
         return
-    model = _Refits(program, x, atom, T)
+    model = _Refits(work, x, atom, T)
     if len(model.free(model.start)) > _MOST_FREE:
         return
     starts = [model.start]
-    if program.penalty.ranks_terms and model.count <= _FEW:
+    if problem.combined.ranks_terms and model.count <= _FEW:
         orders = (rng.permutation(model.count).tolist() for _ in range(_RESTARTS))
         starts += [frozenset(order[: len(model.start)]) for order in orders]
     best = min((_exchanged(model, start) for start in starts), key=model.score)
@@ -86,10 +87,10 @@ class _Refits:
     """The loss as ½ z @ left @ right.T @ z + c @ z, minimised on a set of terms."""
 
     def __init__(
-        self, program: Program, x: Array, atom: Norm, T: tuple[sp.csc_array, SuperLU]
+        self, work: Workspace, x: Array, atom: Norm, T: tuple[sp.csc_array, SuperLU]
     ) -> None:
-        self.program, self.width, self.lu = program, atom.width, T[1]
-        self.count, loss = atom.size, program.smooth_loss
+        self.work, self.width, self.lu = work, atom.width, T[1]
+        self.count, loss = atom.size, work.smooth_loss
         assert loss is not None
         self.shift = np.zeros(len(x))
         self.shift[: atom.argument.size] = atom.argument.offset
@@ -136,7 +137,8 @@ class _Refits:
     def score(self, terms: Terms) -> float:
         """The objective at the refit, W aside; infinite if it exceeds the budget."""
         x = self.point(terms)
-        return self.program.merit(x) if self.program.affords(x) else np.inf
+        affordable = all(c.holds(x) for c in self.work.problem.constraints)
+        return self.work.value(x) if affordable else np.inf
 
     def best_addition(self, terms: Terms) -> Terms:
         """The one further term with which the model of the loss falls the most."""

@@ -18,8 +18,8 @@ from dcmodel.arrays import (
     scale_columns,
     scale_rows,
 )
+from dcmodel.solve.backend import Failure
 from dcmodel.solve.dual import Dual
-from dcmodel.solve.quadratic import Unsuited
 
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,
@@ -125,7 +125,7 @@ class Basis:
         if (status := highs.getModelStatus()) == highspy.HighsModelStatus.kUnbounded:
             return None
         if status != highspy.HighsModelStatus.kOptimal:
-            raise Unsuited
+            raise Failure
         solution = highs.getSolution()
         d, shares = np.split(np.array(solution.col_value), [self.dual.count])
         d[self._is_idle] = 0.0  # at a vertex, they would name columns for nothing

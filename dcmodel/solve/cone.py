@@ -23,7 +23,7 @@ class Cost(NamedTuple):
     l1: Array
 
 
-class Solution(NamedTuple):
+class ConeSolution(NamedTuple):
     status: str  # solved, inaccurate, infeasible, unbounded or failed
     x: Array
     dual: Array  # of the rows of A
@@ -53,7 +53,7 @@ class ConeProgram:
 
     def solve(
         self, working: Array, time_left: Callable[[], float], hasty: bool = False
-    ) -> Solution:
+    ) -> ConeSolution:
         """Start from the columns marked; the others rest at their value nearest 0.
 
         Degenerate duals keep naming columns that then do not move. `hasty` stops at
@@ -102,7 +102,7 @@ class ConeProgram:
         whole = (self.groups.norms(1.0 * working) == 0) & outside
         return np.where(whole, excess * np.nanmax(self.groups.weight), gain)
 
-    def solve_on(self, working: Array, seconds: float) -> Solution:
+    def solve_on(self, working: Array, seconds: float) -> ConeSolution:
         """On the columns marked alone."""
         columns = np.flatnonzero(working & (self.lower < self.upper))
         x = np.clip(0.0, self.lower, self.upper)
@@ -154,7 +154,7 @@ class ConeProgram:
         gap = slope @ primal + b @ dual
         residuals = np.r_[gap, slope + dual @ A, A @ primal + slack - b]
         error = float(np.nan_to_num(np.abs(residuals).max(), nan=np.inf))
-        return Solution(status, x, own, multiplier, Cost(linear, l1), error)
+        return ConeSolution(status, x, own, multiplier, Cost(linear, l1), error)
 
 
 _STATUS = {

@@ -17,8 +17,8 @@ from dcmodel.graph.atoms import Norm, Opaque
 from dcmodel.graph.joining import stack
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.tangent import Tangent
-from dcmodel.problem.problem import Program
 from dcmodel.solve.kkt import kkt_solver
+from dcmodel.solve.workspace import Workspace
 
 _DENSE_LIMIT = 4000
 
@@ -34,23 +34,28 @@ class Face:
     """
 
     def __init__(
-        self, program: Program, x: Array, tolerance: float, held: Any = False
+        self, work: Workspace, x: Array, tolerance: float, held: Any = False
     ) -> None:
-        self.program, self.x = program, x
-        region, penalty, q = program.region, program.penalty, program.penalty.separable
-        point = Evaluation(x, program.units)
+        problem = work.problem
+        self.work, self.x = work, x
+        region, penalty, q = (
+            problem.region,
+            problem.combined,
+            problem.combined.separable,
+        )
+        point = Evaluation(x, problem.units)
         linear, curved = region.linear, region.curved
         excess = np.r_[point.value(linear), point.value(curved), -np.inf]
         reach = tolerance * np.r_[point.magnitude(linear), point.magnitude(curved), 0.0]
-        if program.beta is not None:
-            spare, size = program.spare(x)
-            excess[-1], reach[-1] = -spare, tolerance * size
+        if problem.constraints:
+            (excess[-1],), (size,) = problem.constraints[0].excess(x)
+            reach[-1] = tolerance * size
         self.active = (excess >= -reach) | held
         self.active[: linear.size] |= region.equal
         budgeted = bool(self.active[-1])
-        self.kinked = (q.xi > 0) & (program.beta is not None or program.gamma > 0)
+        self.kinked = (q.xi > 0) & bool(problem.constraints or problem.gamma)
         at_kink = self.kinked & (x == 0)
-        if budgeted or program.gamma:
+        if budgeted or problem.gamma:
             at_kink |= penalty.groups.norms(x) == 0
         is_free = (region.lower < x) & (x < region.upper) & ~at_kink
         self.free = free = np.flatnonzero(is_free)
@@ -58,7 +63,7 @@ class Face:
         self._rows = np.flatnonzero(self.active[: linear.size])
         binding = np.flatnonzero(self.active[linear.size : -1])
         self._curved = curved.take(binding).pruned()
-        roots = [program.convex - penalty.h_rest.scaled(program.gamma)]
+        roots = [work.convex - penalty.h_rest.scaled(problem.gamma)]
         roots += [self._curved] * (self._curved.size > 0)
         roots += [penalty.g_rest - penalty.h_rest] * budgeted
         function = roots[0] if len(roots) == 1 else stack(roots)
@@ -72,7 +77,7 @@ class Face:
         self.penalty_slope = np.sign(x[free]) * on_free.slope(magnitudes)
         self._bend = on_free.curvature(magnitudes)
         slopes = np.atleast_2d(dense(t.gradient))[:, free]
-        slopes[0] += program.gamma * self.penalty_slope
+        slopes[0] += problem.gamma * self.penalty_slope
         slopes[-1] += budgeted * self.penalty_slope
         self.q, self.C = slopes[0], np.vstack([slopes[1:], np.zeros((0, len(free)))])
         self.r = -excess[linear.size :][self.active[linear.size :]]
@@ -100,8 +105,8 @@ class Face:
         self.C, self.r = self.C[self._kept], self.r[self._kept]
         if self.C.shape[0] * self.C.shape[1] < 1e5:
             self.C = dense(self.C)
-        steepest = np.abs(slopes[0] * program.units[free]).max(initial=0)
-        self.size = abs(program.merit(x)) + steepest
+        steepest = np.abs(slopes[0] * problem.units[free]).max(initial=0)
+        self.size = abs(work.value(x)) + steepest
 
     def newton_steps(self, convex: bool = False) -> tuple[Array, Array]:
         """The move that satisfies the equations, and the Newton step along them.
@@ -115,9 +120,11 @@ class Face:
             for block in atom.argument.blocks
         ):
             raise NoStep  # the Hessian would be too large
-        row = row_maxima(scale_columns(self.C[:, :count], self.program.units[free]))
+        row = row_maxima(
+            scale_columns(self.C[:, :count], self.work.problem.units[free])
+        )
         C = scale_rows(1 / row, self.C)
-        column = np.r_[self.program.units[free], 1 / row_maxima(C[:, count:].T)]
+        column = np.r_[self.work.problem.units[free], 1 / row_maxima(C[:, count:].T)]
         C, r, q = scale_columns(C, column), self.r / row, self.q * column
 
         nonlinear = t.roots > 1 or any(
@@ -127,7 +134,9 @@ class Face:
             least_squares = kkt_solver(sp.eye_array(len(q)), C)
             self.multipliers[self._kept] = least_squares(-q, 0 * r)[1] / row
         weights = np.r_[1.0, self.multipliers]
-        gamma = self.program.gamma + (weights[t.roots - 1] if self.active[-1] else 0.0)
+        gamma = self.work.problem.gamma + (
+            weights[t.roots - 1] if self.active[-1] else 0.0
+        )
         bend = sp.diags_array((not convex) * gamma * self._bend)
         H = t.hessian(weights, free, convex) + bend
         H = scale_rows(column[:count], scale_columns(H, column[:count]))
@@ -146,12 +155,16 @@ class Face:
         """The merit with the curved rows priced, by which to judge a tangent step."""
         excess = Evaluation(x).value(self._curved)
         if self.active[-1]:
-            excess = np.r_[excess, -self.program.spare(x)[0]]
-        return self.program.merit(x) + float(self.multipliers[: len(excess)] @ excess)
+            excess = np.r_[excess, self.work.problem.constraints[0].excess(x)[0]]
+        return self.work.value(x) + float(self.multipliers[: len(excess)] @ excess)
 
     def trials(self, x: Array, step: Array, count: int = 3) -> list[Array]:
         """Points along the step, starting where it first meets a bound, row or kink."""
-        region, here, there = self.program.region, Evaluation(x), Evaluation(x + step)
+        region, here, there = (
+            self.work.problem.region,
+            Evaluation(x),
+            Evaluation(x + step),
+        )
         lower, upper, rows = region.lower, region.upper, region.linear
         lower = np.where(self.kinked & (x > 0), np.maximum(lower, 0), lower)
         upper = np.where(self.kinked & (x < 0), np.minimum(upper, 0), upper)

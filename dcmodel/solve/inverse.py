@@ -5,7 +5,8 @@ from scipy.linalg.blas import dger
 from scipy.linalg.lapack import dposv
 
 from dcmodel.arrays import Array, nonzeros
-from dcmodel.solve.quadratic import Unsuited, damped
+from dcmodel.solve.backend import Failure
+from dcmodel.solve.quadratic import damped
 
 _LEAST = 1e-4  # no change of curvature may leave a pivot less than this share of itself
 _NEGLIGIBLE = 1e-3  # one that alters it by less is left for later steps to correct
@@ -21,7 +22,7 @@ class Inverse:
 
     def __init__(self, H: Array, bend: Array) -> None:
         if not (self._invert(H, bend) or self._invert(H, 0 * bend, _SINGULAR)):
-            raise Unsuited
+            raise Failure
 
     def _invert(self, H: Array, bend: Array, ridge: float = 0.0) -> bool:
         matrix, failed = np.eye(len(H)), False

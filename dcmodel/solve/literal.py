@@ -1,6 +1,7 @@
 """Subproblem (4) as a plain cvxpy problem: for users to read, and for any solver."""
 
 import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import cvxpy as cp
@@ -9,25 +10,31 @@ import numpy as np
 from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Program
-from dcmodel.solve.backend import Backend
+from dcmodel.problem.problem import Problem
+from dcmodel.solve.backend import Backend, Solution
 from dcmodel.solve.cone import Cost
+from dcmodel.solve.polish import finished
 from dcmodel.solve.scaled import FAR, PROXIMAL, ScaledProblem, unbounded
+from dcmodel.solve.workspace import Workspace
 from dcmodel.structure.declaration import Declaration
 
 
-def subproblem(declaration: Declaration, program: Program, piece: Piece) -> cp.Problem:
+def subproblem(declaration: Declaration, problem: Problem, piece: Piece) -> cp.Problem:
     """The convex problem of one piece, in the user's own variables."""
     minorant = piece.constant + sum(
-        cp.sum(cp.multiply(piece[v], v)) for v in program.layout.variables
+        cp.sum(cp.multiply(piece[v], v)) for v in problem.layout.variables
     )
-    loss, penalty = _frozen(declaration.loss), _frozen(declaration.g) - minorant
-    if program.beta is None:
+    loss, penalty = (
+        _frozen(declaration.loss),
+        _frozen(declaration.declared.g) - minorant,
+    )
+    if not problem.constraints:
         return cp.Problem(
-            cp.Minimize(loss + program.gamma * penalty), declaration.constraints
+            cp.Minimize(loss + problem.gamma * penalty), declaration.constraints
         )
     return cp.Problem(
-        cp.Minimize(loss), [*declaration.constraints, penalty <= program.beta]
+        cp.Minimize(loss),
+        [*declaration.constraints, penalty <= problem.constraints[0].beta],
     )
 
 
@@ -45,7 +52,7 @@ class Literal(Backend):
 
     name = "cvxpy"
 
-    def __init__(self, solver: str) -> None:
+    def __init__(self, solver: str, options: Mapping[str, Any]) -> None:
         if solver.upper() not in cp.installed_solvers():
             raise ModelError(
                 f"The solver {solver!r} is not installed. Choose 'newton', 'conic' or "
@@ -54,12 +61,24 @@ class Literal(Backend):
         self.solver = solver.upper()
         self._scaled: ScaledProblem | None = None
 
-    def step(self, program: Program, piece: Piece) -> Array | None:
-        if self._scaled is None or not self._scaled.serves(program, piece.anchor):
-            self._scaled = ScaledProblem(program, piece.anchor)
-        scaled, region = self._scaled, program.region
+    def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
+        return [piece.slope] if work.can_polish else [piece.slope, piece.anchor]
+
+    def solve(self, work: Workspace, piece: Piece) -> Solution | None:
+        if (x := self._minimise(work, piece)) is None:
+            return None
+        # After a long step, the polish finishes the subproblem, and no more.
+        reach = np.maximum(np.abs(x), 1e-2 * work.problem.units)
+        if (np.abs(x - piece.anchor) > 0.1 * reach).any():
+            work = work.on(work.problem.linearised(piece.slope, piece.constant))
+        return Solution(finished(work, x))
+
+    def _minimise(self, work: Workspace, piece: Piece) -> Array | None:
+        if self._scaled is None or not self._scaled.serves(work.problem, piece.anchor):
+            self._scaled = ScaledProblem(work.problem, piece.anchor)
+        scaled, region = self._scaled, work.problem.region
         z, units = scaled.z, scaled.units
-        terms = scaled.terms(program, piece, keep_signs=True)
+        terms = scaled.terms(work.problem, piece, keep_signs=True)
 
         def written(cost: Cost) -> cp.Expression:
             kinked = np.flatnonzero(cost.l1)
@@ -78,8 +97,8 @@ class Literal(Backend):
         plain = cp.Problem(cp.Minimize(objective), constraints)
         if not plain.is_lp():  # a linear program stays one, for simplex solvers
             proximal = PROXIMAL / 2 * cp.sum_squares(z - piece.anchor / units)
-            problem = cp.Problem(cp.Minimize(objective + proximal), constraints)
-            found = self._solve(problem, z)
+            subproblem = cp.Problem(cp.Minimize(objective + proximal), constraints)
+            found = self._solve(subproblem, z)
             if found is not None and np.abs(found - piece.anchor / units).max() < FAR:
                 return units * found
         found = self._solve(plain, z)

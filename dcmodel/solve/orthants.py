@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros
-from dcmodel.problem.problem import Program
 from dcmodel.problem.separable import Separable
+from dcmodel.solve.backend import Failure
 from dcmodel.solve.quadratic import (
     Rows,
-    Unsuited,
     constrained_direction,
     free_direction,
 )
 from dcmodel.solve.restricted import Restricted, State
 from dcmodel.solve.smooth import Room
+from dcmodel.solve.workspace import Workspace
 
 ITERATIONS = 100
 _SOLVED = 1e-12  # a slope this small beside its own terms is zero
@@ -40,9 +40,10 @@ class _Orthant(NamedTuple):
 class Orthants:
     """Minimises smooth + γ(q(|x|) - tilt @ x); or smooth, with that within a budget."""
 
-    def __init__(self, program: Program, piece: Any = None) -> None:
+    def __init__(self, work: Workspace, piece: Any = None) -> None:
         """A separable penalty without a budget needs no piece."""
-        self.program, penalty = program, program.penalty
+        problem = work.problem
+        self.work, penalty = work, problem.combined
         self.separable = q = penalty.separable
         self.tilt = None
         if penalty.h_rest.blocks:
@@ -50,20 +51,22 @@ class Orthants:
             l1, tilt = penalty.without_signs(q.l1, slope)
             self.separable = Separable(q.xi - q.l1 + l1, l1, q.folds)
             self.tilt = tilt if tilt.any() else None
-        self.price = program.gamma  # of the penalty: γ, or the budget's multiplier
-        self.multipliers, self.noise = np.zeros(len(program.region.b)), 0.0
-        self.has_rows = len(self.multipliers) > 0 or program.beta is not None
-        if program.beta is not None:
+        self.price = problem.gamma  # of the penalty: γ, or the budget's multiplier
+        self.multipliers, self.noise = np.zeros(len(problem.region.b)), 0.0
+        self.has_rows = len(self.multipliers) > 0 or problem.constraints
+        if problem.constraints:
             x = piece.anchor
             spent = self.separable.value(np.abs(x)).sum()
             spent -= 0.0 if self.tilt is None else self.tilt @ x
-            self.allowance = program.beta - penalty.value(x) - piece.slack + spent
+            self.allowance = (
+                problem.constraints[0].beta - penalty.value(x) - piece.slack + spent
+            )
 
     def room(self) -> Room:
         """For entries at zero: how far a gradient is from making each of them move."""
-        region = self.program.region
+        region = self.work.problem.region
         xi = (self.price * (1 + _SOLVED)) * self.separable.xi
-        xi += self.noise / self.program.units
+        xi += self.noise / self.work.problem.units
         if region.is_unbounded and self.tilt is None and not self.has_rows:
             return lambda gradient: xi - np.abs(gradient)
         shift = self.multipliers @ region.A
@@ -75,15 +78,16 @@ class Orthants:
 
     def minimise(self, whole: Array) -> Array | None:
         """None if the rows cannot be met in the orthant of an infeasible start."""
-        program, columns = self.program, self.program.working.columns
-        assert program.smooth is not None
+        work, columns = self.work, self.work.working.columns
+        problem = work.problem
+        assert work.smooth is not None
         self.q = self.separable.take(columns)
         self.own_tilt = 0.0 if self.tilt is None else self.tilt[columns]
-        resolution = program.resolution[columns].min()
+        resolution = problem.resolution[columns].min()
         self.solved = _SOLVED * resolution**2
-        tilt = program.gamma * self.own_tilt
-        self.f = Restricted(program.smooth, tilt, careful=resolution < 1)
-        self.A = dense(program.region.A[:, columns])
+        tilt = problem.gamma * self.own_tilt
+        self.f = Restricted(work.smooth, tilt, careful=resolution < 1)
+        self.A = dense(problem.region.A[:, columns])
         start = self.f.at(whole[columns])
         end = self._iterate(start, columns)
         if end is None:
@@ -95,10 +99,11 @@ class Orthants:
         return whole
 
     def _iterate(self, state: State, columns: Array) -> State | None:
-        program, q, f, gamma = self.program, self.q, self.f, self.program.gamma
-        region, units = program.region, program.units[columns]
+        work, q, f, gamma = self.work, self.q, self.f, self.work.problem.gamma
+        problem = work.problem
+        region, units = problem.region, problem.units[columns]
         lower, upper = region.lower[columns], region.upper[columns]
-        kinked = (q.xi > 0) & bool(gamma or program.beta is not None)
+        kinked = (q.xi > 0) & bool(gamma or problem.constraints)
         # The bounds that hold while an entry is positive, and while it is negative.
         floor = np.where(kinked, np.maximum(lower, 0.0), lower)
         ceiling = np.where(kinked, np.minimum(upper, 0.0), upper)
@@ -107,7 +112,7 @@ class Orthants:
         stalls, idle, gained = 0, 0, 0.0
 
         for iteration in range(ITERATIONS):
-            program.time_left()
+            work.time_left()
             x, gradient = state.x, f.gradient(state)
             t, priced, terms = np.abs(x), gradient, np.abs(gradient)
             if self.has_rows:
@@ -150,7 +155,7 @@ class Orthants:
             if new is None:
                 return None
             if (np.abs(new.x) > runaway).any():
-                raise Unsuited
+                raise Failure
             stalled = (np.abs(new.x - x) <= 1e-13 * t).all()
             stalls = stalls + 1 if stalled and not len(entering) else 0
             # Steps that gain next to nothing, yet do not shrink, are running away.
@@ -161,7 +166,7 @@ class Orthants:
                 return new
             state, kept = new, moving & stalled
         if self.has_rows:
-            raise Unsuited
+            raise Failure
         return state
 
     def _in_box(self, model: _Orthant) -> State:
@@ -179,8 +184,8 @@ class Orthants:
 
     def _along_rows(self, model: _Orthant, spending: Array) -> State | None:
         state, slope, low, high, free, H, bend = model
-        region, x, rows = self.program.region, state.x, self.A
-        budgeted = self.program.beta is not None
+        region, x, rows = self.work.problem.region, state.x, self.A
+        budgeted = self.work.problem.constraints
         gap, equal = region.b - rows @ x, region.equal
         terms = np.abs(rows) @ np.abs(x) + np.abs(region.b)
         if budgeted:
@@ -202,7 +207,7 @@ class Orthants:
             Rows(rows[:, free], gap, equal, binding),
         )
         if found is None and not violated:
-            raise Unsuited
+            raise Failure
         if found is None:
             return None
         y, multipliers = x.copy(), found[1]
@@ -229,7 +234,7 @@ class Orthants:
     ) -> State:
         """Backtrack along the direction, projected on the orthant and the bounds."""
         state, slope, low, high, *_ = model
-        x, gamma = state.x, self.program.gamma
+        x, gamma = state.x, self.work.problem.gamma
         before = self.q.value(np.abs(x))
         rounding = 1e-15 * gamma * before.sum()
 

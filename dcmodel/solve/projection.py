@@ -1,5 +1,7 @@
 """Finding a point of W."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import Bounds, LinearConstraint, milp
@@ -9,45 +11,47 @@ from dcmodel.errors import InfeasibleError
 from dcmodel.graph.atoms import Entrywise
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.problem.problem import Program
 from dcmodel.solve.cone import SOLVED
 from dcmodel.solve.conic import Conic
 from dcmodel.solve.polish import polish
+from dcmodel.solve.workspace import Workspace
 from dcmodel.terms.functions import Square
 
 
-def project(program: Program, x: Array) -> Array:
+def project(work: Workspace, x: Array) -> Array:
     """The point of W nearest to x."""
-    region, units = program.region, program.units
+    problem = work.problem
+    region, units = problem.region, problem.units
     if not region.is_unbounded and (region.lower > region.upper).any():
         raise InfeasibleError("W is empty: a lower bound exceeds an upper bound.")
     nearest = region.clip(x)
-    if region.contains(program.at(nearest)):
+    if region.contains(problem.at(nearest)):
         return nearest
     # Euclidean distance means nothing between entries of very different units.
     metric = units if units.max() > 100 * units.min() else np.full(len(x), units.max())
     distance = (Linear.of(region.source) - Linear([], x)).scaled(1 / metric)
     loss = Linear.of(Entrywise(len(x), distance, Square())).total()
-    zero = program.unpenalised().penalty
-    problem = Program(program.layout, loss, zero, region, 0.0, shared={"units": units})
+    nearness = replace(problem.unpenalised(), loss=loss)
+    subproblem = Workspace(nearness, work.deadline)
     for _ in range(3):  # each pass rescales about the last answer
-        answer = Conic().solve(problem, ActivePieces(problem, nearest).steepest())
+        answer = Conic().answer(subproblem, ActivePieces(nearness, nearest).steepest())
         if answer.status == "infeasible":
             raise InfeasibleError("W is empty: no point satisfies all the constraints.")
         if answer.status in SOLVED:
-            nearest = region.clip(polish(problem, answer.x))
-        if problem.is_feasible(nearest):
+            nearest = region.clip(polish(subproblem, answer.x))
+        if nearness.is_feasible(nearest):
             return nearest
     raise InfeasibleError(
         "No point of W was found. It may be empty, or too thin for the solver."
     )
 
 
-def sparse_point(program: Program) -> Array:
+def sparse_point(work: Workspace) -> Array:
     """A point of W with few nonzero entries, so that working sets start small."""
-    region, units = program.region, program.units
-    x = region.clip(np.zeros(program.size))
-    if region.is_polyhedron and len(region.b) and not region.contains(program.at(x)):
+    problem = work.problem
+    region, units = problem.region, problem.units
+    x = region.clip(np.zeros(problem.size))
+    if region.is_polyhedron and len(region.b) and not region.contains(problem.at(x)):
         A = scale_columns(region.A, units)
         size = row_maxima(A)
         A, b = sp.csr_array(scale_rows(1 / size, A)), (region.b - region.A @ x) / size
@@ -62,4 +66,4 @@ def sparse_point(program: Program) -> Array:
         )
         if vertex.success:
             x = x + units * np.subtract(*np.split(vertex.x, 2))
-    return project(program, x)
+    return project(work, x)

@@ -8,13 +8,10 @@ from scipy.linalg.lapack import dposv, dpotrf
 from scipy.sparse.linalg import LinearOperator, cg
 
 from dcmodel.arrays import Array, row_maxima
+from dcmodel.solve.backend import Failure
 
 # The share of h's curvature kept and the ridge added, until the matrix is definite.
 _DAMPING = ((1.0, 1e-13), (0.8, 1e-13), (0.5, 1e-13), (0.0, 1e-13), (0.0, 1e-8))
-
-
-class Unsuited(Exception):
-    """The Newton back end cannot finish this subproblem."""
 
 
 class Rows(NamedTuple):
@@ -43,7 +40,7 @@ def free_direction(H: Any, bend: Array, gradient: Array) -> tuple[Array, bool]:
         _, step, failed = dposv(matrix, -gradient, lower=True, overwrite_a=True)
         if not failed:
             return step, share == 1
-    raise Unsuited
+    raise Failure
 
 
 def _conjugate_gradients(
@@ -76,7 +73,7 @@ def constrained_direction(
     None if no d satisfies the bounds and the rows.
     """
     if not isinstance(H, np.ndarray) or len(H) > 600:
-        raise Unsuited
+        raise Failure
     A, b, equal, binding = rows
     unit = H.diagonal() ** -0.5
     size = max(np.abs(x / unit).max(), np.abs(gradient * unit).min()) or 1.0
@@ -105,7 +102,7 @@ def constrained_direction(
     if flag == -1:
         return None
     if flag != 1:
-        raise Unsuited
+        raise Failure
     count, prices = len(x), info["lam"]
     y = np.where(
         (step <= lower[:count] + 1e-12) | (prices[:count] < 0),

@@ -10,7 +10,7 @@ from dcmodel.errors import UnboundedError
 from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Program
+from dcmodel.problem.problem import Problem
 from dcmodel.solve.cone import Cost
 from dcmodel.solve.reduction import reduce_tall
 
@@ -29,31 +29,31 @@ class Terms(NamedTuple):
 class ScaledProblem:
     """The loss, g less its l1 norm, and W less its bounds, in z = x / units."""
 
-    def __init__(self, program: Program, centre: Array, has_loss: bool = True) -> None:
-        self.units = np.maximum(program.units, np.abs(centre))
-        self.key = self.key_of(program)
-        export, penalty = Exporter(self.units, centre), program.penalty
+    def __init__(self, problem: Problem, centre: Array, has_loss: bool = True) -> None:
+        self.units = np.maximum(problem.units, np.abs(centre))
+        self.key = self.key_of(problem)
+        export, penalty = Exporter(self.units, centre), problem.combined
         self.penalty_size = export.spread(penalty.g) or export.spread(penalty.h) or 1.0
-        loss, rest = export.spread(program.loss), export.spread(penalty.g_rest)
-        self.size = max(loss, 1e-4 * program.gamma * rest) if loss else 0.0
-        self.size = self.size or program.gamma * self.penalty_size or 1.0
+        loss, rest = export.spread(problem.loss), export.spread(penalty.g_rest)
+        self.size = max(loss, 1e-4 * problem.gamma * rest) if loss else 0.0
+        self.size = self.size or problem.gamma * self.penalty_size or 1.0
 
         self.z = export.z
-        convex = program.convex if has_loss else penalty.g_rest.scaled(program.gamma)
+        convex = problem.convex if has_loss else penalty.g_rest.scaled(problem.gamma)
         convex = reduce_tall(convex.without_offset(), widest=2000)
         convex = convex.scaled(1 / self.size)
         self.objective = cp.sum(export.expression(convex))
-        rows, equal = program.region.rows
+        rows, equal = problem.region.rows
         rows = rows.scaled(1 / export.row_sizes(rows))
-        self.constraints = [export.cone(cone) for cone in program.region.cones]
+        self.constraints = [export.cone(cone) for cone in problem.region.cones]
         if equal.any():
-            self.constraints.append(_affine_rows(export, program, equal) == 0)
+            self.constraints.append(_affine_rows(export, problem, equal) == 0)
         if not equal.all():
             self.constraints.append(
                 export.expression(rows.take(np.flatnonzero(~equal))) <= 0
             )
         self.rest_of_g = cp.Variable(1)
-        self.has_rest = program.beta is not None and bool(penalty.g_rest.blocks)
+        self.has_rest = problem.constraints and bool(penalty.g_rest.blocks)
         if self.has_rest:
             rest_of_g = Linear(penalty.g_rest.blocks, np.zeros(1))
             bound = export.expression(rest_of_g.scaled(1 / self.penalty_size))
@@ -61,32 +61,41 @@ class ScaledProblem:
         self.constraints += export.constraints
 
     @staticmethod
-    def key_of(program: Program) -> tuple[object, ...]:
-        penalty = program.penalty
-        if not penalty.g_rest.blocks or not (program.gamma or program.beta is not None):
-            return (bool(program.loss.blocks) or program.gamma,)
-        return penalty.g, program.gamma, program.beta is None
+    def key_of(problem: Problem) -> tuple[object, ...]:
+        penalty = problem.combined
+        if not penalty.g_rest.blocks or not (problem.gamma or problem.constraints):
+            return (bool(problem.loss.blocks) or problem.gamma,)
+        return penalty.g, problem.gamma, not problem.constraints
 
-    def serves(self, program: Program, x: Array) -> bool:
+    def serves(self, problem: Problem, x: Array) -> bool:
         is_near = bool((np.abs(x) <= 100 * self.units).all())
-        return is_near and self.key == self.key_of(program)
+        return is_near and self.key == self.key_of(problem)
 
-    def terms(self, program: Program, piece: Piece, keep_signs: bool = False) -> Terms:
-        xi, slope = program.penalty.separable.xi, piece.slope
+    def terms(self, problem: Problem, piece: Piece, keep_signs: bool = False) -> Terms:
+        xi, slope = problem.combined.separable.xi, piece.slope
         if not keep_signs:
-            xi, slope = program.penalty.without_signs(xi, slope)
+            xi, slope = problem.combined.without_signs(xi, slope)
         slope, xi = -slope * self.units, xi * self.units
-        weight = program.gamma / self.size
-        if program.beta is None:
+        weight = problem.gamma / self.size
+        if not problem.constraints:
             return Terms(Cost(weight * slope, weight * xi), None, 0.0)
-        room = program.beta + piece.constant - program.penalty.g.offset[0]
+        room = (
+            problem.constraints[0].beta + piece.constant - problem.combined.g.offset[0]
+        )
         budget = Cost(slope / self.penalty_size, xi / self.penalty_size)
         return Terms(Cost(0 * slope, 0 * xi), budget, room / self.penalty_size)
 
 
-def _affine_rows(export: Exporter, program: Program, equal: Array) -> cp.Expression:
-    rows = program.region.linear.take(np.flatnonzero(equal))
+def _affine_rows(export: Exporter, problem: Problem, equal: Array) -> cp.Expression:
+    rows = problem.region.linear.take(np.flatnonzero(equal))
     return export.expression(rows.scaled(1 / export.row_sizes(rows)))
+
+
+def balance(problem: Problem, x: Array) -> float:
+    """The γ at which loss and penalty change alike over a typical move from x."""
+    probes, penalty = Exporter(problem.units, x), problem.combined
+    loss, g, h = map(probes.spread, (problem.loss, penalty.g, penalty.h))
+    return (loss or 1.0) / (g or h or 1.0)
 
 
 def unbounded() -> UnboundedError:

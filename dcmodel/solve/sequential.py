@@ -10,14 +10,14 @@ import scipy.sparse as sp
 from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros, selector
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Program
-from dcmodel.solve.backend import Backend
+from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.cone import SOLVED
 from dcmodel.solve.conic import Compiled, Conic
-from dcmodel.solve.quadratic import Unsuited
+from dcmodel.solve.polish import polish
 from dcmodel.solve.restricted import Restricted
 from dcmodel.solve.scaled import FAR, PROXIMAL
 from dcmodel.solve.working import DENSE_LIMIT
+from dcmodel.solve.workspace import Workspace
 
 _MUCH = 5000  # stored entries of data
 _ITERATIONS = 40
@@ -31,29 +31,34 @@ _ROUNDS = 5  # of pricing in a gradient step, before it takes every column
 class Sequential(Backend):
     name = "conic"
 
-    def __init__(self, conic: Conic) -> None:
-        self._conic = conic
+    def __init__(self) -> None:
+        self._conic = Conic()
 
-    @staticmethod
-    def suits(program: Program) -> bool:
-        fits = program.smooth_loss.fits if program.smooth_loss else []
+    def suits(self, work: Workspace) -> bool:
+        fits = work.smooth_loss.fits if work.smooth_loss else []
         matrices = (block.matrix for _, fit in fits for block in fit.design.blocks)
         entries = sum(matrix.size for matrix in matrices if matrix is not None)
-        return entries >= _MUCH and program.can_polish and program.resolution.min() == 1
+        return (
+            entries >= _MUCH and work.can_polish and work.problem.resolution.min() == 1
+        )
 
-    def step(self, program: Program, piece: Piece) -> Array:
-        assert program.smooth_loss is not None
-        x, fits = piece.anchor, program.smooth_loss.fits
+    def solve(self, work: Workspace, piece: Piece) -> Solution:
+        return Solution(polish(work, self._minimise(work, piece)))
+
+    def _minimise(self, work: Workspace, piece: Piece) -> Array:
+        problem = work.problem
+        assert work.smooth_loss is not None
+        x, fits = piece.anchor, work.smooth_loss.fits
         is_quadratic = all(fit.is_quadratic for _, fit in fits)
-        groups, region = program.penalty.groups, program.region
-        is_free = (program.penalty.separable.xi == 0) & (groups.label < 0)
+        groups, region = problem.combined.groups, problem.region
+        is_free = (problem.combined.separable.xi == 0) & (groups.label < 0)
         is_free &= (region.lower < 0) & (region.upper > 0)
-        widest, settled = _widest(program), False
+        widest, settled = _widest(work), False
         if np.count_nonzero(x) > widest:  # the solution may yet be sparse
             x = region.clip(np.zeros(len(x)))
         if (working := is_free | (x != 0)).sum() > widest:
-            raise Unsuited
-        model = _Model(self._conic.compiled(program, x, has_loss=False), program, piece)
+            raise Failure
+        model = _Model(self._conic.compiled(work, x, has_loss=False), work, piece)
         for iteration in range(_ITERATIONS):
             if settled or not iteration:
                 entering = model.entering(x, working)
@@ -63,32 +68,34 @@ class Sequential(Backend):
                     break
             y = model.newton_point(x, working)
             settled = is_quadratic or np.abs((y - x) / model.units).max() < _SETTLED
-            is_outside = not iteration and not program.is_feasible(x)
+            is_outside = not iteration and not problem.is_feasible(x)
             x = y if settled or is_outside else model.damped(x, y)
-        raise Unsuited
+        raise Failure
 
 
-def _widest(program: Program) -> float:
+def _widest(work: Workspace) -> float:
     """The most columns whose Hessian is small, or not far larger than their data."""
-    return np.clip(3 * program.data_size / program.size, 300, DENSE_LIMIT)
+    return np.clip(3 * work.data_size / work.problem.size, 300, DENSE_LIMIT)
 
 
 class _Model:
     """A piece's subproblem, with the loss replaced by a quadratic about a point."""
 
-    def __init__(self, compiled: Compiled, program: Program, piece: Piece) -> None:
-        assert program.smooth_loss is not None
-        self.compiled, self.program = compiled, program
-        self.loss, self.units = program.smooth_loss, compiled.units
-        self.groups = program.penalty.groups
-        self.terms = compiled.terms(program, piece)
+    def __init__(self, compiled: Compiled, work: Workspace, piece: Piece) -> None:
+        assert work.smooth_loss is not None
+        self.compiled, self.work = compiled, work
+        self.loss, self.units = work.smooth_loss, compiled.units
+        self.groups = work.problem.combined.groups
+        self.terms = compiled.terms(work.problem, piece)
 
     def entering(self, x: Array, working: Array) -> Array:
         """The columns outside the working set that a gradient step moves the most."""
         if working.all():
             return ~working
         # Differences pass prices along a chain, so they would admit few at a time.
-        is_chained = any(a.polyhedral for a in atoms_in(self.program.penalty.g_rest))
+        is_chained = any(
+            a.polyhedral for a in atoms_in(self.work.problem.combined.g_rest)
+        )
         start = working | (len(x) <= _FEW or is_chained)
         y = self._minimiser(x, sp.eye_array(len(x)), start, _ROUNDS)
         move = np.abs(y / self.units) * ~working
@@ -98,18 +105,18 @@ class _Model:
         return move >= 0.999 * move[chosen].min(initial=np.inf)
 
     def newton_point(self, x: Array, working: Array) -> Array:
-        columns, held = nonzeros(working), self.program.working
+        columns, held = nonzeros(working), self.work.working
         held.hold(columns)
         f, units = Restricted(self.loss, 0.0), self.units[columns]
         H = f.hessian(f.at(x[held.columns]), held.place[columns], 0 * units)
         if not isinstance(H, np.ndarray):
-            raise Unsuited
+            raise Failure
         H *= np.outer(units, units) / self.compiled.size
         H[np.diag_indices_from(H)] += PROXIMAL
         spread = selector(columns, len(x))
         y = self._minimiser(x, spread.T @ sp.csr_array(H) @ spread, working)
         if np.abs((y - x) / self.units).max() > FAR:
-            raise Unsuited
+            raise Failure
         return y
 
     def damped(self, x: Array, y: Array) -> Array:
@@ -119,12 +126,12 @@ class _Model:
             if self._value(y) < ceiling:
                 return y
             y = (x + y) / 2
-        raise Unsuited
+        raise Failure
 
     def _value(self, x: Array) -> float:
-        program, z = self.program, x / self.units
+        work, z = self.work, x / self.units
         linear, l1 = self.terms.cost
-        rest = program.gamma * Evaluation(x).value(program.penalty.g_rest)[0]
+        rest = work.problem.gamma * Evaluation(x).value(work.problem.combined.g_rest)[0]
         entrywise = self.compiled.size * (linear @ z + l1 @ abs(z))
         return self.loss.value(x) + rest + entrywise
 
@@ -132,8 +139,8 @@ class _Model:
         slope = self.loss.gradient(x) * self.units / self.compiled.size
         linear = slope - H @ (x / self.units)
         answer = self.compiled.solve_on(
-            self.program, self.terms, H, linear, working, rounds
+            self.work, self.terms, H, linear, working, rounds
         )
         if answer.status not in SOLVED:
-            raise Unsuited
+            raise Failure
         return answer.x

@@ -12,13 +12,12 @@ from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Program
-from dcmodel.solve.backend import Backend
+from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.basis import FAR, Basis, Kinks
 from dcmodel.solve.dual import Dual, has_dual
-from dcmodel.solve.polish import polish
-from dcmodel.solve.quadratic import Unsuited
+from dcmodel.solve.polish import past_slow_tail, polish
 from dcmodel.solve.smooth import Smooth
+from dcmodel.solve.workspace import Workspace
 
 _NARROW, _SMALL = 60, 20_000  # the most entries, and coefficients, to hold all at once
 _NEARLY = 0.06  # an entry within this share of its l1 weight comes with those past it
@@ -33,93 +32,101 @@ _FEW_KINKS = 30  # with fewer to spare beside the nonzeros, Clarabel beats the c
 
 class Simplex(Backend):
     name = "conic"
-    is_exact = True
 
     def __init__(self) -> None:
         self._basis: Basis | None = None
         self._key: tuple[object, ...] = ()
         self._failures = 0
 
-    @staticmethod
-    def suits(program: Program) -> bool:
-        if program.beta is not None or program.region.cones:
+    def suits(self, work: Workspace) -> bool:
+        problem = work.problem
+        if problem.constraints or problem.region.cones:
             return False
-        straight, ridge = _split(program, program.convex)
-        atoms = list(atoms_in(straight, program.region.curved))
+        straight, ridge = _split(work, work.convex)
+        atoms = list(atoms_in(straight, problem.region.curved))
         if ridge is None or not all(map(has_dual, atoms)):
             return False
-        return bool(atoms or (len(program.region.b) and not ridge.any()))
+        return bool(atoms or (len(problem.region.b) and not ridge.any()))
 
-    def cost(self, program: Program) -> float:
-        return (4 if _has_ridge(program) else 1) * (8 + program.data_size / 2e3)
+    def cost(self, work: Workspace) -> float:
+        return (4 if _has_ridge(work) else 1) * (8 + work.data_size / 2e3)
 
-    def is_rough(self, program: Program) -> bool:
-        is_quick = program.data_size <= _QUICK and not _has_ridge(program)
-        return is_quick and bool(program.gamma and program.penalty.separable.folds)
+    def is_rough(self, work: Workspace) -> bool:
+        is_quick = work.data_size <= _QUICK and not _has_ridge(work)
+        return is_quick and bool(
+            work.problem.gamma and work.problem.combined.separable.folds
+        )
 
-    def step(self, program: Program, piece: Piece) -> Array | None:
-        straight, ridge = _split(program, program.convex)
+    def solve(self, work: Workspace, piece: Piece) -> Solution | None:
+        x = self._vertex(work, piece)
+        return None if x is None else Solution(past_slow_tail(work, piece, x))
+
+    def _vertex(self, work: Workspace, piece: Piece) -> Array | None:
+        problem = work.problem
+        straight, ridge = _split(work, work.convex)
         assert ridge is not None
-        x, is_curved, rest = piece.anchor, bool(ridge.any()), program.penalty.g_rest
-        key: tuple[object, ...] = program.loss, program.region.curved, is_curved
-        if _split(program, rest)[0].blocks:
-            key += program.penalty.g, program.gamma
+        x, is_curved, rest = piece.anchor, bool(ridge.any()), problem.combined.g_rest
+        key: tuple[object, ...] = problem.loss, problem.region.curved, is_curved
+        if _split(work, rest)[0].blocks:
+            key += problem.combined.g, problem.gamma
         if key != self._key:
             self._basis, self._key, self._failures = None, key, 0
         if self._failures == _FAILURES:
-            raise Unsuited
-        if self._basis is None or not _is_near(program, self._basis.origin, x):
-            self._basis = _start(program, straight, x, is_curved)
+            raise Failure
+        if self._basis is None or not _is_near(work, self._basis.origin, x):
+            self._basis = _start(work, straight, x, is_curved)
         try:
-            y = _minimise(program, piece, self._basis, ridge)
-        except Unsuited:
+            y = _minimise(work, piece, self._basis, ridge)
+        except Failure:
             self._basis, self._failures = None, self._failures + 1
             raise
         if y is None:
             return None
         # At a degenerate vertex, some entries are zero only to rounding.
-        if ((y != 0) & (np.abs(y) < 1e-9 * program.units)).any():
-            return polish(program, y)
-        is_last = is_curved and (np.abs(y - x) <= _CENTRED * program.units).all()
-        return polish(program, y, strict=True) if is_last else y
+        if ((y != 0) & (np.abs(y) < 1e-9 * problem.units)).any():
+            return polish(work, y)
+        is_last = is_curved and (np.abs(y - x) <= _CENTRED * problem.units).all()
+        return polish(work, y, strict=True) if is_last else y
 
 
-def _split(program: Program, function: Linear) -> tuple[Linear, Array | None]:
+def _split(work: Workspace, function: Linear) -> tuple[Linear, Array | None]:
     """A function less its smooth terms, and their curvature if they are a ridge."""
     smooth = [b for b in function.blocks if isinstance(b.source, Entrywise)]
     others = Linear([b for b in function.blocks if b not in smooth], function.offset)
-    terms = Smooth.recognise(Linear(smooth, function.offset), program.working)
+    terms = Smooth.recognise(Linear(smooth, function.offset), work.working)
     return others, None if terms is None or terms.fits else terms.ridge
 
 
-def _has_ridge(program: Program) -> bool:
-    ridge = _split(program, program.convex)[1]
+def _has_ridge(work: Workspace) -> bool:
+    ridge = _split(work, work.convex)[1]
     return ridge is not None and bool(ridge.any())
 
 
-def _is_near(program: Program, origin: Array, x: Array) -> bool:
+def _is_near(work: Workspace, origin: Array, x: Array) -> bool:
     """Can x be measured from there? The l1 norm's kinks must stay at z = 0."""
-    is_far = np.abs(x - origin) > FAR * program.units
-    return not np.where(program.penalty.separable.xi > 0, origin, is_far).any()
+    is_far = np.abs(x - origin) > FAR * work.problem.units
+    return not np.where(work.problem.combined.separable.xi > 0, origin, is_far).any()
 
 
-def _start(program: Program, straight: Linear, x: Array, is_curved: bool) -> Basis:
-    units, penalty = program.units, program.penalty
-    dual, probes = Dual(straight, program.region, units), Exporter(units, x)
-    size = probes.spread(straight) or probes.spread(program.convex)
-    size = size or program.gamma * probes.spread(penalty.g) or 1.0
+def _start(work: Workspace, straight: Linear, x: Array, is_curved: bool) -> Basis:
+    problem = work.problem
+    units, penalty = problem.units, problem.combined
+    dual, probes = Dual(straight, problem.region, units), Exporter(units, x)
+    size = probes.spread(straight) or probes.spread(work.convex)
+    size = size or problem.gamma * probes.spread(penalty.g) or 1.0
     size /= np.isfinite(dual.upper).sum()  # so that each kink counts about 1
     origin = x * ((penalty.separable.xi == 0) & (np.abs(x) > FAR * units))
     return Basis(dual, units, size, origin, 2 + is_curved * (len(_ENDS) - 2))
 
 
 def _minimise(
-    program: Program, piece: Piece, basis: Basis, ridge: Array
+    work: Workspace, piece: Piece, basis: Basis, ridge: Array
 ) -> Array | None:
     """Solve on the entries held, price the others, and repeat."""
-    region, penalty, units = program.region, program.penalty, program.units
+    problem = work.problem
+    region, penalty, units = problem.region, problem.combined, problem.units
     terms = penalty.without_signs(penalty.separable.xi, piece.slope)
-    l1, slope = (program.gamma * basis.worth * term for term in terms)
+    l1, slope = (problem.gamma * basis.worth * term for term in terms)
     bounds = np.column_stack([region.lower, region.upper])
     walls = (bounds - basis.origin[:, None]) / units[:, None]
     least = np.where(walls[:, 1] == 0, -np.inf, slope - l1)
@@ -135,13 +142,13 @@ def _minimise(
             chords = _chords(centres, (curvature * units)[held])
             kinks = Kinks(*map(np.hstack, zip(kinks, chords, strict=True)))
         resting = (least - pull)[held], (most - pull)[held]
-        if (vertex := basis.run(*resting, kinks, program.time_left())) is None:
+        if (vertex := basis.run(*resting, kinks, work.time_left())) is None:
             if not np.setdiff1d(entering := nonzeros(walls.any(axis=1)), held).size:
                 return None
             continue
         support = np.count_nonzero(vertex.z)
         if ridge.any() and basis.dual.count - support < _FEW_KINKS:
-            raise Unsuited
+            raise Failure
         before, x = x, basis.origin.copy()
         inside = x[held] + vertex.z * units[held]
         x[held] = np.select(list(vertex.shares[:, :2].T != 0), bounds[held].T, inside)
@@ -153,7 +160,7 @@ def _minimise(
             if len(held) > 1.3 * (kept := 40 + 7 * support // 4):  # idle rows are slow
                 basis.release(np.sort(np.argsort(-urge)[kept:]))
             return x
-    raise Unsuited
+    raise Failure
 
 
 def _bounds(walls: Array) -> Kinks:

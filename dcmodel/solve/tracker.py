@@ -6,9 +6,9 @@ It only proposes points, and gives up where a bound other than 0 gets in the way
 import numpy as np
 
 from dcmodel.arrays import Array, nonzeros
-from dcmodel.problem.problem import Program
 from dcmodel.problem.separable import Separable
 from dcmodel.solve.inverse import Inverse
+from dcmodel.solve.workspace import Workspace
 
 _STEPS = 80  # for one value, and four more for each nonzero entry
 _LENGTHS = 2.0 ** np.arange(-7, 2)  # tried at once, where a step is not Newton's own
@@ -22,21 +22,25 @@ class Tracker:
     The working set is kept in an order that puts the support first.
     """
 
-    def __init__(self, program: Program, penalty: Separable, x: Array) -> None:
+    def __init__(self, work: Workspace, penalty: Separable, x: Array) -> None:
         """Start from x, which is given on the working set."""
-        smooth, region, size = program.smooth_loss, program.region, np.count_nonzero(x)
+        smooth, region, size = (
+            work.smooth_loss,
+            work.problem.region,
+            np.count_nonzero(x),
+        )
         assert smooth is not None
         ((self.factor, fit),) = smooth.fits
         assert fit.gram is not None
         self.gram, at_zero = fit.gram
         self.order = order = np.argsort(x == 0, kind="stable")
-        self.columns = columns = program.working.columns[order]
-        self.ridge, self.time_left = smooth.ridge, program.time_left
+        self.columns = columns = work.working.columns[order]
+        self.ridge, self.time_left = smooth.ridge, work.time_left
         self.G = np.empty(self.gram.shape)  # the Hessian, but only the support's rows
         self.G[:size] = self.factor * self.gram[order[:size]].take(order, 1)
         self.G[np.diag_indices(int(size))] += self.ridge[columns[:size]]
         linear = self.factor * at_zero[order] + smooth.linear[columns]
-        units, self.is_bounded = program.units[columns], not region.is_unbounded
+        units, self.is_bounded = work.problem.units[columns], not region.is_unbounded
         self.noise = _NOISE * np.abs(linear * units).max()
         bounds = region.lower[columns], region.upper[columns]
         self.u = x[order[:size]]

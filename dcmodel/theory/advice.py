@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dcmodel.graph.linear import Input
-from dcmodel.problem.problem import Program
+from dcmodel.problem.problem import Problem
 from dcmodel.theory.curvature import Curvature
 from dcmodel.theory.facts import gradient_at_zero, loss_lipschitz
 from dcmodel.theory.form import Form
@@ -14,10 +14,10 @@ from dcmodel.theory.minimisers import UNKNOWN
 from dcmodel.theory.report import GammaAdvice
 
 
-def gamma_advice(program: Program, hessian_bound: Any = None) -> GammaAdvice:
-    program = program.penalised(0.0)
-    gram, form = loss_bound(program, hessian_bound), Form(program)
-    curvature = Curvature.within(gram, program.region, program.units)
+def gamma_advice(problem: Problem, hessian_bound: Any = None) -> GammaAdvice:
+    problem = problem.penalised(0.0)
+    gram, form = loss_bound(problem, hessian_bound), Form(problem)
+    curvature = Curvature.within(gram, problem.region, problem.units)
     below, why_global = _global_below(form, curvature)
     above, why_sparse = _sparse_above(form, curvature)
     k = form.top.k if form.top and form.is_k_sparsity else None
@@ -31,7 +31,7 @@ def _global_below(form: Form, curvature: Curvature) -> tuple[float, str]:
         return 0.0, "h has kinks, so it depends on the point; see guarantees"
     if form.lipschitz is None:
         return 0.0, UNKNOWN
-    region = form.program.region
+    region = form.problem.region
     ridge = lower_bound(form.penalty.g_rest, (region.lower, region.upper)).ridge
     load = curvature.load(np.maximum(form.lipschitz - ridge, 0.0))
     if not load:
@@ -47,21 +47,21 @@ def _sparse_above(form: Form, curvature: Curvature) -> tuple[float, str]:
     The move from w* towards 0 does not raise P, so it cannot lower ℓ. This gives
     ℓ(w*) <= ℓ(0), and ‖w*‖ <= G/μ.
     """
-    program, region = form.program, form.program.region
+    problem, region = form.problem, form.problem.region
     if not (form.top and form.is_k_sparsity) or form.penalty.g_rest.blocks:
         return np.inf, "P is not a K-sparsity function"
-    zero = np.zeros(program.size)
+    zero = np.zeros(problem.size)
     if not region.is_box or region.clip(zero).any():
         return np.inf, "W is not a box that contains 0"
     entries = np.flatnonzero(form.q.xi)
     xi = form.q.xi[entries]
     bounds = [(np.inf, "the gradient of the loss has no known bound")]
-    ceiling = upper_bound(program.loss, (zero - np.inf, zero + np.inf))
-    if ceiling and not any(isinstance(b.source, Input) for b in program.loss.blocks):
+    ceiling = upper_bound(problem.loss, (zero - np.inf, zero + np.inf))
+    if ceiling and not any(isinstance(b.source, Input) for b in problem.loss.blocks):
         # Such a loss is nonnegative, so (∇ₖℓ)² <= 2Lₖℓ, with Lₖ its curvature along k.
-        steepest = np.sqrt(2 * ceiling.diagonal[entries] * program.merit(zero))
+        steepest = np.sqrt(2 * ceiling.diagonal[entries] * problem.value(zero))
         bounds.append((float((steepest / xi).max()), "|∇ₖℓ(w*)|² <= 2Lₖℓ(0)"))
-    mu, L, G = curvature.modulus(), loss_lipschitz(program), gradient_at_zero(program)
+    mu, L, G = curvature.modulus(), loss_lipschitz(problem), gradient_at_zero(problem)
     if mu and L is not None and G is not None:
         bounds.append((float((1 + L / mu) * G / xi.min()), "‖∇ℓ(w*)‖ <= (1 + L/μ)G"))
     return min(bounds)

@@ -10,22 +10,23 @@ from dcmodel.arrays import Array
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import certify_given
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.problem.problem import Program
+from dcmodel.problem.problem import Problem
 from dcmodel.results import Verdict
+from dcmodel.solve.workspace import Workspace
 from dcmodel.theory.curvature import Curvature, Gram
 from dcmodel.theory.form import Form
 from dcmodel.theory.hessians import hull, lower_bound, upper_bound
 from dcmodel.theory.report import Constants
 
 
-def gradient_at_zero(program: Program) -> float | None:
-    if program.smooth is None:
+def gradient_at_zero(problem: Problem) -> float | None:
+    if (smooth := Workspace(problem).smooth) is None:
         return None
-    return float(np.linalg.norm(program.smooth.gradient(np.zeros(program.size))))
+    return float(np.linalg.norm(smooth.gradient(np.zeros(problem.size))))
 
 
-def loss_lipschitz(program: Program) -> float | None:
-    bound = upper_bound(program.convex, hull(program))
+def loss_lipschitz(problem: Problem) -> float | None:
+    bound = upper_bound(problem.convex, hull(problem))
     return None if bound is None else bound.norm
 
 
@@ -33,7 +34,7 @@ def loss_lipschitz(program: Program) -> float | None:
 class Facts:
     """A stationary x, and H for the loss, which is the user's word if `assumed`."""
 
-    program: Program
+    problem: Problem
     x: Array
     tolerance: float
     loss_bound: Gram
@@ -42,25 +43,25 @@ class Facts:
 
     @cached_property
     def form(self) -> Form:
-        return Form(self.program)
+        return Form(self.problem)
 
     @cached_property
     def rates(self) -> Rates:
-        return Rates(self.program, ActivePieces(self.program, self.x))
+        return Rates(Workspace(self.problem), ActivePieces(self.problem, self.x))
 
     @cached_property
     def curvature(self) -> Curvature:
         """H for the loss together with the convex terms of γP."""
-        program, region = self.program, self.program.region
-        rest = program.penalty.g_rest.scaled(program.gamma)
+        problem, region = self.problem, self.problem.region
+        rest = problem.combined.g_rest.scaled(problem.gamma)
         gram = self.loss_bound + lower_bound(rest, (region.lower, region.upper))
-        return Curvature.within(gram, region, program.units, self.margin)
+        return Curvature.within(gram, region, problem.units, self.margin)
 
     @cached_property
     def local_gram(self) -> Gram:
         """A lower bound on the Hessian of the convex part that holds only near x."""
-        reach = 1e-6 * (np.abs(self.x) + self.program.units)
-        return lower_bound(self.program.convex, (self.x - reach, self.x + reach))
+        reach = 1e-6 * (np.abs(self.x) + self.problem.units)
+        return lower_bound(self.problem.convex, (self.x - reach, self.x + reach))
 
     @cached_property
     def constants(self) -> Constants:
@@ -68,8 +69,8 @@ class Facts:
         known = form.lipschitz is not None
         return Constants(
             self.curvature.modulus(),
-            loss_lipschitz(self.program),
-            gradient_at_zero(self.program),
+            loss_lipschitz(self.problem),
+            gradient_at_zero(self.problem),
             float(xi[xi > 0].min()) if xi.any() else 0.0,
             None if form.lipschitz is None else float(form.lipschitz.max()),
             form.beta if known else None,
@@ -88,7 +89,7 @@ class Facts:
         return self._can_move(-np.sign(self.x))
 
     def _can_move(self, signs: Array) -> bool:
-        region, rates = self.program.region, self.rates
+        region, rates = self.problem.region, self.rates
         if not signs.any():
             return True
         if region.cones or rates.curved.size:
@@ -103,7 +104,7 @@ class Facts:
     def gradient(self) -> Array | None:
         """A subgradient plus a normal of W's rows that passes the box test, if any."""
         rates = self.rates
-        if not self.program.has_derivatives:
+        if not self.problem.has_derivatives:
             return None
         slopes = rates.pieces.slope_range
         if not rates.box_test(slopes, self.tolerance).residual <= self.tolerance:
@@ -114,8 +115,8 @@ class Facts:
 
     @cached_property
     def minimises_loss(self) -> bool:
-        return self.is_stationary_for(self.program.unpenalised())
+        return self.is_stationary_for(self.problem.unpenalised())
 
-    def is_stationary_for(self, program: Program) -> bool:
-        certificate = certify_given(program, self.x, self.tolerance)
+    def is_stationary_for(self, problem: Problem) -> bool:
+        certificate = certify_given(Workspace(problem), self.x, self.tolerance)
         return certificate.verdict == Verdict.STATIONARY

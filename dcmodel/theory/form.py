@@ -11,7 +11,7 @@ from dcmodel.graph.atoms import Entrywise, Largest, Norm
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.problem.penalty import weights
-from dcmodel.problem.problem import Program
+from dcmodel.problem.problem import Problem
 from dcmodel.problem.separable import Fold, Separable
 from dcmodel.terms.formulas import CappedL1, ExcessOf
 from dcmodel.theory import folds
@@ -42,8 +42,8 @@ class TwoNorm(NamedTuple):
 class Form:
     """h, sorted into folds, a top-K sum, a 2-norm, a maximum Vx, and other terms."""
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.penalty = program, program.penalty
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.penalty = problem, problem.combined
         q = self.penalty.separable
         self.q = replace(q, folds=[folds.as_built_in(fold) for fold in q.folds])
         self.rest = [b for b in self.penalty.h_rest.blocks if weights(b).any()]
@@ -110,7 +110,7 @@ class Form:
             return None
         if not atom.argument.is_affine or atom.argument.offset.any():
             return None
-        return weights(block)[0] * atom.argument.columns(np.arange(self.program.size))
+        return weights(block)[0] * atom.argument.columns(np.arange(self.problem.size))
 
     @property
     def _is_recognised(self) -> bool:
@@ -154,12 +154,12 @@ class Form:
     @cached_property
     def other_lipschitz(self) -> Array | None:
         """A diagonal matrix above the Hessian of each piece of the other terms."""
-        total = np.zeros(self.program.size)
+        total = np.zeros(self.problem.size)
         for block in self.others:
             if not _is_polyhedral(block):
                 alone = Linear([block], np.zeros(1))
                 bound = self._fold_of_norms(block) or upper_bound(
-                    alone, hull(self.program)
+                    alone, hull(self.problem)
                 )
                 if bound is None:
                     return None
@@ -187,13 +187,13 @@ class Form:
         norms: Any = inner.source
         weight = weights(block) * inner.scale**2 * own
         weight = np.bincount(inner.entries, weight, norms.size).repeat(norms.width)
-        columns = norms.argument.columns(np.arange(self.program.size))
+        columns = norms.argument.columns(np.arange(self.problem.size))
         return Gram.of_columns(columns, weight)
 
     def capped_at(self, theta: float) -> Separable:
         """q less the top-K sum, bounded below: that sum is at most Kθ + Σ(u - θ)₊."""
         assert self.top is not None
-        weight, scale = np.zeros(self.program.size), np.ones(self.program.size)
+        weight, scale = np.zeros(self.problem.size), np.ones(self.problem.size)
         weight[self.top.entries] = self.top.weight
         scale[self.top.entries] = self.top.scale
         l1 = self._rounded(self.q.l1 - weight * scale)

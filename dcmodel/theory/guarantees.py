@@ -8,9 +8,9 @@ import numpy as np
 
 from dcmodel.arrays import Array
 from dcmodel.certify.verdict import certify_given
-from dcmodel.pieces.tangent import TIE
-from dcmodel.problem.problem import Program
+from dcmodel.problem.problem import Problem
 from dcmodel.results import Certificate, Verdict
+from dcmodel.solve.workspace import Workspace
 from dcmodel.theory import minimisers, pointwise, sparsity
 from dcmodel.theory.conditioning import hides_descent
 from dcmodel.theory.curvature import GAP_MARGIN, MARGIN
@@ -18,6 +18,7 @@ from dcmodel.theory.facts import Facts
 from dcmodel.theory.hessians import loss_bound
 from dcmodel.theory.minimisers import CLAIMS, GLOBAL, LOCAL, judged
 from dcmodel.theory.report import Finding, Guarantees, Optimality
+from dcmodel.tolerances import TIE
 
 # Each growth δ that is proved: on W if global, or else on W_*.
 Growths = list[tuple[Optimality | None, float]]
@@ -25,16 +26,16 @@ Proofs = tuple[list[Finding], Growths]
 
 
 def guarantees(
-    program: Program, x: Array, tolerance: float, hessian_bound: Any = None
+    problem: Problem, x: Array, tolerance: float, hessian_bound: Any = None
 ) -> Guarantees:
-    bound = loss_bound(program, hessian_bound)
-    x, certificate = _certified(program, x, tolerance)
-    first = _stationarity(program, certificate)
+    bound = loss_bound(problem, hessian_bound)
+    x, certificate = _certified(problem, x, tolerance)
+    first = _stationarity(problem, certificate)
     if not first.holds:
         return Guarantees(Optimality.NONE, (first,), certificate)
     margin = GAP_MARGIN if certificate.method == "subproblems" else MARGIN
-    facts = Facts(program, x, tolerance, bound, hessian_bound is not None, margin)
-    if program.beta is None:
+    facts = Facts(problem, x, tolerance, bound, hessian_bound is not None, margin)
+    if not problem.constraints:
         found, growths = _penalised(facts)
         found += [minimisers.budget_equivalent(facts), *sparsity.findings(facts)]
     else:
@@ -66,24 +67,25 @@ def guarantees(
 
 
 def _certified(
-    program: Program, x: Array, tolerance: float
+    problem: Problem, x: Array, tolerance: float
 ) -> tuple[Array, Certificate]:
     """The certificate, and the point that it is for: x, perhaps with exact zeros."""
-    certificate = certify_given(program, x, tolerance)
-    tidy, merit = program.snapped(x, TIE), program.merit(x)
+    certificate = certify_given(Workspace(problem), x, tolerance)
+    tidy, merit = problem.snapped(x, TIE), problem.value(x)
     if (
         tidy is not x
         and certificate.verdict == Verdict.STATIONARY
-        and abs(program.merit(tidy) - merit) <= 1e-9 * abs(merit)
-        and certify_given(program, tidy, tolerance).verdict == Verdict.STATIONARY
+        and abs(problem.value(tidy) - merit) <= 1e-9 * abs(merit)
+        and certify_given(Workspace(problem), tidy, tolerance).verdict
+        == Verdict.STATIONARY
     ):
         return tidy, certificate
     return x, certificate
 
 
-def _stationarity(program: Program, certificate: Certificate) -> Finding:
+def _stationarity(problem: Problem, certificate: Certificate) -> Finding:
     holds = certificate.verdict == Verdict.STATIONARY
-    kind = "d-stationary" if program.beta is None else "B-stationary"
+    kind = "d-stationary" if not problem.constraints else "B-stationary"
     refusal = f"the verdict is '{certificate.verdict}', so no theorem applies"
     return Finding(
         "Stationarity",
@@ -112,15 +114,18 @@ def _penalised(facts: Facts) -> Proofs:
     if "Convexity" in holding:
         growths.append((GLOBAL, facts.constants.strong_convexity))
     if "Loss and penalty least" in holding:  # then only the loss is known to grow
-        alone = replace(facts, program=facts.program.unpenalised())
+        alone = replace(facts, problem=facts.problem.unpenalised())
         growths.append((GLOBAL, alone.curvature.modulus()))
     return found, growths
 
 
 def _constrained(facts: Facts, certificate: Certificate) -> Proofs:
     """Problem (3). Its γ is 0, so `facts.curvature` is that of the loss alone."""
-    program, qualification = facts.program, certificate.qualification
-    sides = program.penalty.value(facts.x) + 0.0, float(program.beta or 0.0)
+    problem, qualification = facts.problem, certificate.qualification
+    sides = (
+        problem.combined.value(facts.x) + 0.0,
+        float(problem.constraints[0].beta or 0.0),
+    )
     slack, affine = qualification == "slack", facts.form.is_piecewise_affine
     local = judged(
         "Proposition 2.5",
@@ -144,8 +149,8 @@ def _constrained(facts: Facts, certificate: Certificate) -> Proofs:
         return found, growths
     name, hypothesis = "Multiplier", "P(w*) = β, and w* is d-stationary for ℓ + γP"
     for gamma in _multipliers(facts, certificate):
-        if facts.is_stationary_for(penalised := program.penalised(gamma)):
-            more, more_growths = _penalised(replace(facts, program=penalised))
+        if facts.is_stationary_for(penalised := problem.penalised(gamma)):
+            more, more_growths = _penalised(replace(facts, problem=penalised))
             link = f"at γ = {gamma:.6g}; a minimiser of ℓ + γP then solves (3) too"
             found.append(Finding(name, hypothesis, True, link))
             found += [replace(f, name=f"{f.name} at γ") for f in more]
@@ -157,10 +162,10 @@ def _multipliers(facts: Facts, certificate: Certificate) -> Iterator[float]:
     """Values of γ to try. On the feasible set ℓ >= ℓ + γ(P - β), for any of them."""
     rates = facts.rates
     tries = [max(certificate.multipliers, default=0.0)]
-    if facts.program.has_derivatives:
+    if facts.problem.has_derivatives:
         tries.insert(0, rates.axes(rates.pieces.slope_range).multiplier)
     # Where P is least, any larger γ serves too, and gives the sharper bound.
-    factor = 1e3 if facts.program.beta == facts.form.floor else 1.0
+    factor = 1e3 if facts.problem.constraints[0].beta == facts.form.floor else 1.0
     return (float(factor * gamma) for gamma in tries if 0 < gamma < np.inf)
 
 

@@ -10,7 +10,7 @@ from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Entrywise, Quadratic
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.problem.penalty import weights
-from dcmodel.problem.problem import Program
+from dcmodel.problem.problem import Problem
 from dcmodel.terms.functions import Exp, Huber, Logistic, Square
 from dcmodel.theory.curvature import LARGEST, Gram
 
@@ -37,17 +37,17 @@ def upper_bound(function: Linear, box: Box) -> Gram | None:
     return sum(filter(None, terms), flat) if all(terms) else None
 
 
-def hull(program: Program) -> Box:
+def hull(problem: Problem) -> Box:
     """A box that holds W, and the segments from 0 to its points."""
-    return np.minimum(program.region.lower, 0), np.maximum(program.region.upper, 0)
+    return np.minimum(problem.region.lower, 0), np.maximum(problem.region.upper, 0)
 
 
-def loss_bound(program: Program, given: Any) -> Gram:
+def loss_bound(problem: Problem, given: Any) -> Gram:
     """H for the loss on W: derived, or else the user's number, diagonal or matrix."""
-    region, size = program.region, program.size
+    region, size = problem.region, problem.size
     box = region.lower, region.upper
     if given is None:
-        return lower_bound(program.loss, box)
+        return lower_bound(problem.loss, box)
     H = finite_array(given, "hessian_bound")
     if H.shape not in ((), (size,), (size, size)):
         raise ModelError(
@@ -61,7 +61,7 @@ def loss_bound(program: Program, given: Any) -> Gram:
         bound = None if root is None else Gram(root, np.zeros(size))
     if bound is None:
         raise ModelError("hessian_bound must be positive semidefinite.")
-    ceiling = upper_bound(program.loss, box) if region.is_box else None
+    ceiling = upper_bound(problem.loss, box) if region.is_box else None
     if ceiling is not None:
         above = bound.diagonal > (1 + 1e-9) * ceiling.diagonal
         if (above & (region.lower < region.upper)).any():

@@ -43,17 +43,17 @@ def on_shared_pieces(facts: Facts) -> Optimality:
 
 
 def convexity(facts: Facts) -> Finding:
-    program = facts.program
-    off = program.beta is None and not program.gamma
-    convex = off or program.penalty.h.is_affine
-    hypothesis = "h is affine" + " or γ = 0" * (program.beta is None)
+    problem = facts.problem
+    off = not problem.constraints and not problem.gamma
+    convex = off or problem.combined.h.is_affine
+    hypothesis = "h is affine" + " or γ = 0" * (not problem.constraints)
     return judged("Convexity", hypothesis, convex, GLOBAL)
 
 
 def both_least(facts: Facts) -> Finding:
     """w* minimises ℓ and P separately, as with spare places under K-sparsity."""
     name, hypothesis = "Loss and penalty least", "w* minimises both P and ℓ on W"
-    penalty, floor = facts.program.penalty, facts.form.floor
+    penalty, floor = facts.problem.combined, facts.form.floor
     if floor is None:
         return Finding(name, hypothesis, False, "no lower bound on P is known")
     rounding = 1e-14 * Evaluation(facts.x).magnitude(penalty.declared)[0]
@@ -74,7 +74,7 @@ def piecewise_affine(facts: Facts) -> Finding:
 
 
 def budget_equivalent(facts: Facts) -> Finding:
-    beta = facts.program.penalty.value(facts.x) + 0.0
+    beta = facts.problem.combined.value(facts.x) + 0.0
     conclusion = f"w* is B-stationary under the budget P(w) <= {beta:.6g}"
     return Finding("Proposition 2.4(a)", "β = P(w*)", True, conclusion)
 
@@ -83,7 +83,7 @@ def convex_pieces(facts: Facts) -> Finding:
     name, hypothesis, c = "Proposition 3.1", "γ Lip∇h <= μ", facts.constants
     if c.h_lipschitz is None or c.beta:
         return Finding(name, hypothesis, False, "it needs β = 0" if c.beta else UNKNOWN)
-    sides = facts.program.gamma * c.h_lipschitz, c.strong_convexity
+    sides = facts.problem.gamma * c.h_lipschitz, c.strong_convexity
     return judged(
         name,
         hypothesis,
@@ -99,7 +99,7 @@ def missing_for_gradient_bound(facts: Facts) -> str | None:
     c = facts.constants
     if c.loss_lipschitz is None or c.gradient_at_zero is None:
         return "∇ℓ has no known Lipschitz constant"
-    if not (c.xi_min and facts.program.gamma):
+    if not (c.xi_min and facts.problem.gamma):
         return "γg has no weighted l1 norm"
     if c.zeta is None:
         return "ζ is unknown"
@@ -111,8 +111,8 @@ def sparse_or_minimal(facts: Facts) -> Finding:
     name, hypothesis = "Theorem 3.2", "2(ζ + 1/c)/ξ_min < √‖w*‖₀"
     if missing := missing_for_gradient_bound(facts):
         return Finding(name, hypothesis, False, missing)
-    norm, gamma = facts.form.norm, facts.program.gamma
-    if norm and len(norm.entries) < facts.program.size:
+    norm, gamma = facts.form.norm, facts.problem.gamma
+    if norm and len(norm.entries) < facts.problem.size:
         return Finding(name, hypothesis, False, "the 2-norm leaves out some entries")
     mu, L, G, xi, lipschitz, beta, zeta, _ = astuple(facts.constants)
     room = mu - gamma * lipschitz

@@ -43,7 +43,7 @@ def _compared(facts: Facts, name: str, what: str, bend: Array | str) -> Bound:
     hypothesis = f"λmax(H⁻¹γ diag({what})) < 1"
     if isinstance(bend, str):
         return Bound(Finding(name, hypothesis, False, bend))
-    bend = facts.program.gamma * bend
+    bend = facts.problem.gamma * bend
     load = facts.curvature.load(bend)
     why = "it fails" if load < np.inf else "H is singular, or nearly so, where P bends"
     assumed = facts.assumed and load > 0
@@ -105,7 +105,7 @@ def _pull(facts: Facts) -> Array:
 
     Stationarity says that such a σ exists, so where it is not found ξ bounds it.
     """
-    form, gradient, gamma = facts.form, facts.gradient, facts.program.gamma
+    form, gradient, gamma = facts.form, facts.gradient, facts.problem.gamma
     if gradient is None or not gamma or facts.rates.pieces.count != 1:
         return form.q.xi
     # At a zero the folds and the top-K sum add nothing to h's slope; other terms may.
@@ -138,7 +138,7 @@ def second_order(facts: Facts) -> Finding:
     """A local minimiser, if H outweighs h'' on the entries that can move at no cost."""
     name = "Second order"
     hypothesis = f"λmax(H⁻¹γ∇²h) < {_LOCAL_LIMIT} near w*, on the free entries"
-    program, form, x, q = facts.program, facts.form, facts.x, facts.form.q
+    problem, form, x, q = facts.problem, facts.form, facts.x, facts.form.q
     rest = _norm_bend(facts)
     if isinstance(rest, str):
         return Finding(name, hypothesis, False, rest)
@@ -153,9 +153,9 @@ def second_order(facts: Facts) -> Finding:
     gram = facts.local_gram
     if norm := form.norm:  # the 2-norm is flat along w*
         along = rest * x / np.linalg.norm(norm.scale * x[norm.entries]) ** 0.5
-        gram += Gram.of_columns(along[:, None], np.array([program.gamma / norm.weight]))
-    curvature = Curvature.within(gram, program.region, program.units, facts.margin)
-    bend = program.gamma * (own + rest + form.other_lipschitz)
+        gram += Gram.of_columns(along[:, None], np.array([problem.gamma / norm.weight]))
+    curvature = Curvature.within(gram, problem.region, problem.units, facts.margin)
+    bend = problem.gamma * (own + rest + form.other_lipschitz)
     load = curvature.on(_free(facts)).load(bend)
     found = judged(
         name, hypothesis, load < _LOCAL_LIMIT, LOCAL, sides=(load, _LOCAL_LIMIT)
@@ -174,7 +174,7 @@ def _is_doubtful(f: Function) -> bool:
 
 def _free(facts: Facts) -> Array:
     """The entries that are not clearly held, by a kink or by a bound."""
-    rates, gamma, gradient = facts.rates, facts.program.gamma, facts.gradient
+    rates, gamma, gradient = facts.rates, facts.problem.gamma, facts.gradient
     if gradient is None:
         return np.ones(len(facts.x), bool)
     rise, fall = rates.penalty_rates(rates.pieces.slope_range)

@@ -27,8 +27,8 @@ def findings(facts: Facts) -> Iterator[Finding]:
             continue
         _, L, G, *_ = astuple(facts.constants)
         left = float(L * np.linalg.norm(facts.x) + G)
-        slope, count, conclusion = test(facts, _CLEARANCE * left / facts.program.gamma)
-        right = float(facts.program.gamma * slope)
+        slope, count, conclusion = test(facts, _CLEARANCE * left / facts.problem.gamma)
+        right = float(facts.problem.gamma * slope)
         if _CLEARANCE * left < right:
             yield Finding(name, hypothesis, True, conclusion, left, right, None, count)
         else:

@@ -108,7 +108,7 @@ def test_the_sign_does_not_depend_on_the_start(level):
 
 
 def test_restarts_leave_a_poor_start_and_repeat(monkeypatch):
-    monkeypatch.delattr(Conic, "step")  # they too use the closed form
+    monkeypatch.delattr(Conic, "solve")  # they too use the closed form
     options = {"Q": np.diag([1.0, 2, 3]), "k": 1, "start": [1, 0, 0]}
     assert dc.sparse_eigen(**options).value == pytest.approx(1)
     first, second = (dc.sparse_eigen(**options, restarts=10) for _ in range(2))

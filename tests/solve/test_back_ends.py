@@ -206,7 +206,7 @@ def test_quadratic_models_of_a_large_loss_reach_the_optimum_of_cvxpy(loss, form)
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_resting_groups_and_differences_are_left_out_and_yet_priced(monkeypatch, fused):
-    monkeypatch.setattr(Conic, "step", lambda *_: pytest.fail("it saw the whole loss"))
+    monkeypatch.setattr(Conic, "solve", lambda *_: pytest.fail("it saw the whole loss"))
     rng = np.random.default_rng(2)
     A, w = rng.normal(size=(30, 700)), cp.Variable(700)
     loss = dc.squared_loss(A @ w, A[:, 300:304].sum(axis=1) + rng.normal(size=30) / 3)

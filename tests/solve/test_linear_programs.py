@@ -42,7 +42,7 @@ def _simplex_alone(monkeypatch):
     monkeypatch.setattr(
         simplex, "_FEW_KINKS", -np.inf
     )  # so that small cases get chords
-    monkeypatch.setattr(Conic, "step", lambda *_: pytest.fail("Clarabel took a step"))
+    monkeypatch.setattr(Conic, "solve", lambda *_: pytest.fail("Clarabel took a step"))
 
 
 @pytest.mark.usefixtures("_simplex_alone")

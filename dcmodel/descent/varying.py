@@ -1,6 +1,7 @@
 """One model at other values of a Parameter."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from operator import is_
 from typing import Any, NamedTuple, Self
 
@@ -8,9 +9,9 @@ import cvxpy as cp
 import numpy as np
 
 from dcmodel.errors import ModelError
-from dcmodel.problem.problem import Program
+from dcmodel.problem.reading import Reader
 from dcmodel.problem.separable import Separable
-from dcmodel.structure.declaration import WIDEST, Declaration
+from dcmodel.solve.workspace import WIDEST, Workspace
 
 _MANY = 20  # solves; fewer do not repay a factorisation of a wide matrix
 _WIDE, _WIDER = 400, 600  # the most variables to reduce: at once, and for hard values
@@ -28,8 +29,9 @@ class Varying:
     """Sets the Parameter at will. As a context, it then restores the first value."""
 
     def __init__(
-        self, declaration: Declaration, parameter: cp.Parameter, solves: int = 1
+        self, reader: Reader, parameter: cp.Parameter, solves: int = 1
     ) -> None:
+        self.reader, declaration = reader, reader.declaration
         if not any(parameter is known for known in declaration.parameters):
             raise ModelError(f"{parameter} is not a Parameter of this model.")
         self.declaration, self.parameter = declaration, parameter
@@ -41,7 +43,7 @@ class Varying:
         attributes = {name for name, is_set in parameter.attributes.items() if is_set}
         self._takes_any_positive = attributes <= {"nonneg", "pos"}
         self._original = parameter.value
-        self._program: Program | None = None
+        self._work: Workspace | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -68,24 +70,22 @@ class Varying:
                 ) from None
         parameter.save_value(array)
 
-    def program_at(self, value: Any) -> Program:
-        """The program, which holds only while the Parameter keeps this value."""
+    def at(self, value: Any) -> Workspace:
+        """The problem, which holds only while the Parameter keeps this value."""
         self.assign(value)
-        last, declaration, penalty = self._program, self.declaration, None
+        last, penalty, reader = self._work, None, self.reader
         # A user's code runs between values, and may have set other Parameters.
         before, self._seen = self._seen, [other.value for other in self._others]
-        if (
-            last
-            and self._only_tunes
-            and all(map(is_, before, self._seen, strict=False))
-        ):
-            penalty = last.penalty.retuned(declaration.compiled_penalty)
-        if last and penalty:
-            parts = last.layout, last.loss, penalty, last.region, last.gamma, last.beta
-            self._program = Program(*parts, last.shared)
+        if last is None:
+            self._work = Workspace(self.reader.problem(), widest=self._widest)
+            return self._work
+        if self._only_tunes and all(map(is_, before, self._seen, strict=True)):
+            penalty = last.problem.penalty.retuned(lambda: reader.problem().penalty)
+        if penalty:
+            self._work = last.on(replace(last.problem, penalty=penalty))
         else:
-            self._program = declaration.program(last, self._widest)
-        return self._program
+            self._work = last.on(self.reader.problem(last.problem))
+        return self._work
 
     @property
     def may_reduce_more(self) -> bool:
@@ -94,16 +94,17 @@ class Varying:
     def reduce_more(self) -> None:
         """Later programs spend more on reducing the loss, since the values are hard."""
         if self.may_reduce_more:
-            self._widest, self._program = _WIDER, None
+            self._widest, self._work = _WIDER, None
 
-    def stages(self, first: Program, values: Iterable[Any]) -> Iterator[Stage]:
+    def stages(self, first: Workspace, values: Iterable[Any]) -> Iterator[Stage]:
         """While only γ and the numbers in an entrywise penalty differ from `first`."""
         assert first.entrywise is not None
         formulas = first.entrywise.formulas
         for value in values:
-            program = self.program_at(value)
-            q, shares_loss = program.entrywise, program.shared is first.shared
-            if q is None or not shares_loss or q.formulas != formulas:
+            problem, q = (work := self.at(value)).problem, work.entrywise
+            alike = problem.loss is first.problem.loss and work.cache is first.cache
+            alike &= problem.region is first.problem.region
+            if q is None or not alike or q.formulas != formulas:
                 return
-            constant = program.loss.offset[0] + program.gamma * program.penalty.constant
+            constant = problem.loss.offset[0] + problem.gamma * problem.penalty.constant
             yield Stage(value, q, float(constant))

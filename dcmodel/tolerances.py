@@ -1,0 +1,42 @@
+"""What counts as zero, tied, active or feasible, and why.
+
+Each is relative: to the size of the terms that add up to the quantity, or to an
+entry's natural unit. So no verdict changes when the objective, a column or a
+constraint is rescaled.
+"""
+
+# The error of a short sum of doubles.
+ROUNDING = 1e-15
+# What linear algebra leaves in place of a zero, after a few hundred operations.
+NOISE = 1e-13
+# Values this close are equal. Newton's method closes a tie to rounding, and this leaves
+# room for a condition number of a thousand.
+TIE = 1e-12
+# A constraint with less slack binds. It is above TIE, so that a row binds whenever the
+# terms in it tie.
+ACTIVE = 1e-11
+# A slope above this is more than rounding error. Within the tolerance or not, it is
+# followed, since along a nearly flat direction it may lead far down.
+MARGINAL = 1e-11
+# A point from another solver is taken to be on a bound, or at zero, when this close.
+GIVEN = 1e-10
+# How far a constraint may be violated.
+FEASIBLE = 1e-9
+# The same for semidefinite, exponential and power cones. Newton's method does not reach
+# them, so they hold only to an interior-point method's accuracy.
+FEASIBLE_CONE = 1e-7
+# The default for the steepest rate of descent at a stationary point: about the square
+# root of the rounding error, below which a smooth objective cannot show a gain.
+TOLERANCE = 1e-7
+# Values this close may be equal at the point that an iteration tends to.
+NEAR = 1e-6
+
+# A step must lower the objective by this share of itself to count as progress.
+PROGRESS = 1e-12
+# Two local minima whose objectives differ by less are taken to be the same.
+DISTINCT = 1e-8
+# An entry of this many natural units has run away: the data can no longer be seen in
+# the objective beside it.
+RUNAWAY = 1e20
+# This many units are added to the magnitude of each entry, so that 0 has a size too.
+FLOOR = 1e-3
