@@ -111,7 +111,8 @@ def enter_budget(descent: Descent, x: Array) -> Array:
             return inside.x
         least = min(least, problem.combined.value(x))
     raise InfeasibleError(
-        f"No point of W with P(w) <= {problem.constraints[0].beta:g} was found; the least P met is "
+        f"No point of W with P(w) <= {problem.constraints[0].beta:g} was found; "
+        "the least P met is "
         f"{least:g}. This is no proof that none exists: give a feasible start, or "
         "raise beta."
     )

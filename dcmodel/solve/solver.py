@@ -79,7 +79,7 @@ class Solver:
 
 
 def _tidied(work: Workspace, x: Array) -> Array:
-    """x within its bounds and without rounding error in its zeros, if it is feasible."""
+    """x within its bounds and with exact zeros, provided that it is feasible."""
     problem = work.problem
     if not np.isfinite(x).all():
         raise Failure("its point is not finite")
