@@ -7,7 +7,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from tqdm.auto import tqdm
 
 from dcmodel.arrays import finite_array
 from dcmodel.certify.verdict import certify_given
@@ -21,6 +20,7 @@ from dcmodel.numerics import numerics
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.reading import Reader
+from dcmodel.progress import progress_bar
 from dcmodel.results import Certificate, Iteration, Path, Result, Status
 from dcmodel.solve.literal import subproblem
 from dcmodel.solve.solver import Solver
@@ -211,7 +211,7 @@ class BaseModel:
         interrupted = False
         with Varying(self._reader, parameter, len(values)) as varying:
             found = follow(varying, values, x, settings)
-            progress = tqdm(values, delay=1, disable=None, leave=False)
+            progress = progress_bar(values)
             try:
                 for value, result in zip(progress, found, strict=False):
                     results.append(result)

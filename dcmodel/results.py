@@ -1,5 +1,6 @@
 """What solving and certifying return. All of it is immutable."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -270,6 +271,11 @@ class Path(Summary):
     results: tuple[Result, ...]
 
     @property
+    def label(self) -> str:
+        """The Parameter's name, or θ in place of an automatic one such as param12."""
+        return re.sub(r"^param\d+$", "θ", self.name)
+
+    @property
     def objectives(self) -> Array:
         """The objective at each value."""
         return np.array([result.objective for result in self.results])
@@ -296,4 +302,4 @@ class Path(Summary):
             ("certified", f"{certified} of {len(self)}"),
             ("nonzeros", f"{min(counts)} to {max(counts)}"),
         ]
-        return f"Path over {self.name}", rows
+        return f"Path over {self.label}", rows

@@ -157,7 +157,7 @@ def _of_path(path: Path, variable: cp.Variable | None) -> _Curves:
     certified = np.array([result.status == Status.CONVERGED for result in path])
     names = [str(entry) for entry in range(variable.size)]
     quantity, sizes = variable_name(layout, variable), np.abs(rows).max(axis=0)
-    return _Curves(path.name, path.values, certified, quantity, rows, names, sizes)
+    return _Curves(path.label, path.values, certified, quantity, rows, names, sizes)
 
 
 def _of_estimator(estimator: Any) -> _Curves:

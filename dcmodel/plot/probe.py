@@ -11,6 +11,7 @@ from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation
 from dcmodel.model import BaseModel
 from dcmodel.pieces.active import Piece
+from dcmodel.plot.canvas import variable_name
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import Workspace
 
@@ -35,7 +36,8 @@ class Probe:
                 break
             entry -= variable.size
         index = ", ".join(map(str, np.unravel_index(entry, variable.shape)))
-        return f"{variable.name()}[{index}]" if index else variable.name()
+        name = variable_name(self._problem.layout, variable)
+        return f"{name}[{index}]" if index else name
 
     def h(self, x: Array) -> float:
         return float(Evaluation(x).value(self._problem.combined.h)[0])

@@ -172,6 +172,16 @@ def test_a_path_names_its_largest_entries_and_leaves_out_its_zeros():
     assert curves(ax)["n"].tolist() == [path.values.tolist(), path[w][:, 13].tolist()]
 
 
+def test_no_automatic_name_is_shown():
+    a, b, lam = cp.Variable(), cp.Variable(), cp.Parameter(nonneg=True)
+    model = dc.Model(near(a, 1) + near(b, 2), dc.mcp(a, lam))
+    path = model.path(lam, [2, 0.5])
+    plane, curve = plot.objective(model, (0, 3)), plot.path(path, b)
+    assert (plane.get_xlabel(), plane.get_ylabel()) == ("w₁", "w₂")
+    assert (curve.get_xlabel(), curve.get_ylabel()) == ("θ", "w₂")
+    assert repr(path).startswith("Path over θ")
+
+
 @pytest.fixture(scope="module")
 def fitted():
     rng = np.random.default_rng(0)
