@@ -1,22 +1,51 @@
-"""Redraw the manual's pictures from the examples: python docs/figures.py."""
+"""Redraw the manual's pictures and rerun the lesson: python docs/figures.py."""
 
 import io
+import os
 import re
 import runpy
+from base64 import b64decode, b64encode
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import nbformat
+from nbclient import NotebookClient
 from PIL import Image
 
 DOCS = Path(__file__).resolve().parent
+EXAMPLES = DOCS.parent / "examples"
+
+
+def shrunk(png):
+    """A palette makes the file several times smaller."""
+    image = Image.open(io.BytesIO(png)).convert("RGB")
+    small = io.BytesIO()
+    image.quantize(128, Image.Quantize.FASTOCTREE).save(small, "PNG", optimize=True)
+    return small.getvalue()
+
+
+def redraw(name):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    plt.savefig(picture := io.BytesIO(), dpi=90)
+    plt.close("all")
+    (DOCS / "img" / f"{name}.png").write_bytes(shrunk(picture.getvalue()))
+
+
+def rerun(notebook):
+    os.environ.pop("MPLBACKEND", None)  # or the kernel would not draw inline
+    lesson = nbformat.read(notebook, as_version=4)
+    NotebookClient(lesson, record_timing=False, coalesce_streams=True).execute()
+    lesson.metadata.language_info = {"name": "python"}
+    for cell in lesson.cells:
+        for output in cell.get("outputs", []):
+            if png := output.get("data", {}).get("image/png"):
+                output.data["image/png"] = b64encode(shrunk(b64decode(png))).decode()
+    nbformat.write(lesson, notebook)
+
 
 plt.switch_backend("Agg")
 plt.show = lambda: None
 pages = "".join(page.read_text("utf-8") for page in DOCS.glob("*.md"))
 for name in sorted(set(re.findall(r"\(img/(\w+)\.png\)", pages))):
-    runpy.run_path(str(DOCS.parent / "examples" / f"{name}.py"), run_name="__main__")
-    plt.savefig(picture := io.BytesIO(), dpi=90)
-    plt.close("all")
-    # A palette makes the file several times smaller.
-    small = Image.open(picture).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE)
-    small.save(DOCS / "img" / f"{name}.png", optimize=True)
+    redraw(name)
+rerun(EXAMPLES / "lesson.ipynb")

@@ -102,10 +102,16 @@ def test_an_example_shows_what_it_claims(script, capsys, monkeypatch, tmp_path):
         CLAIMS[script.stem](**names)
 
 
-def test_the_lesson_runs_with_its_pictures_and_tables(monkeypatch):
+def kinds_of_output(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return [kind for o in outputs for kind in sorted(o.get("data") or [o.get("name")])]
+
+
+def test_the_lesson_runs_and_stores_its_pictures_and_tables(monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     lesson = nbformat.read(EXAMPLES / "lesson.ipynb", as_version=4)
-    NotebookClient(lesson, timeout=300).execute()
-    outputs = [output for cell in lesson.cells for output in cell.get("outputs", [])]
-    kinds = [kind for output in outputs for kind in output.get("data", {})]
-    assert (kinds.count("image/png"), kinds.count("text/html")) == (3, 2)
+    stored = kinds_of_output(lesson)
+    NotebookClient(lesson, timeout=300, coalesce_streams=True).execute()
+    assert kinds_of_output(lesson) == stored
+    assert (stored.count("image/png"), stored.count("text/html")) == (4, 2)
+    assert "stderr" not in stored  # a warning would show a path on someone's machine
