@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import scipy.linalg as la
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from dcmodel.errors import ModelError
+from dcmodel.tolerances import MARGINAL
 
 Array = NDArray[Any]
 Matrix = Any  # a dense array or a SciPy sparse array
@@ -119,6 +121,27 @@ def row_maxima(matrix: Matrix) -> Array:
         return np.ones(matrix.shape[0])
     largest = dense(abs(matrix).max(axis=1)).ravel()
     return np.where(largest > 0, largest, 1.0)
+
+
+def semidefinite_root(
+    matrix: Array, tolerance: float, floor: Array | float = 0.0
+) -> Array | None:
+    """F with FᵀF = matrix and as few rows as its rank; None if it is indefinite.
+
+    It works at unit diagonal, but takes diagonal entries below `floor` for rounding
+    error. An eigenvalue that is negative by a relative `tolerance` counts as zero.
+    """
+    scale = np.sqrt(np.maximum(np.abs(matrix.diagonal()), floor))
+    unit = np.where(scale > 0, scale, 1.0)
+    scaled = matrix / unit / unit[:, None]
+    R, pivots, rank, _ = la.lapack.dpstrf(scaled)
+    F = np.triu(R[:rank])[:, np.argsort(pivots)] if rank else 0 * matrix[:1]
+    if rank < len(matrix) and np.abs(F.T @ F - scaled).max() > MARGINAL:
+        values, vectors = la.eigh(scaled)
+        if values[0] < -tolerance * values[-1]:
+            return None
+        F = (vectors * np.sqrt(np.abs(values)))[:, values > 0].T
+    return F * scale
 
 
 def largest_entries(score: Array, count: int) -> Array:

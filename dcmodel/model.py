@@ -287,7 +287,7 @@ class BaseModel:
         """
         problem = self._problem()
         x = problem.layout.flatten(point)
-        return guarantees(problem, x, TOLERANCE, hessian_bound)
+        return guarantees(problem, x, hessian_bound)
 
     @numerics()
     def active_pieces(self, point: Any, eps: float = 0.0) -> ActivePieces:

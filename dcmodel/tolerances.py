@@ -40,3 +40,15 @@ DISTINCT = 1e-8
 RUNAWAY = 1e20
 # This many units are added to the magnitude of each entry, so that 0 has a size too.
 FLOOR = 1e-3
+
+# A theorem's inequality must hold with this much to spare, and a Hessian gives up this
+# share of its diagonal. A residual r can then hide a fall of only about r² / MARGIN.
+MARGIN = 1e-6
+# The same for a certificate that bounds a gap in value, which is itself about r².
+GAP_MARGIN = 1e-3
+# Near an inflection, a residual r moves a point by about √r. So a second-order test
+# counts a knot this near as met, and a slope this small as holding nothing in place.
+SECOND_ORDER = 1e-3
+# A user's matrix may be this far from symmetric, or from semidefinite, as it is when
+# it was computed in single precision.
+SINGLE_PRECISION = 1e-6

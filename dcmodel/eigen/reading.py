@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
-from scipy.linalg.lapack import dpocon, dpotrf, dpstrf
+from scipy.linalg.lapack import dpocon, dpotrf
 
-from dcmodel.arrays import Array, Matrix, finite_array
+from dcmodel.arrays import Array, Matrix, finite_array, semidefinite_root
 from dcmodel.eigen.metric import FullMetric, Metric
 from dcmodel.eigen.pencil import Pencil
 from dcmodel.errors import ModelError
-
-_ROUNDING = 1e-6  # relative; it admits matrices that were computed in single precision
-_SINGULAR = 1e-13  # the reciprocal condition number, once the diagonal is 1
+from dcmodel.tolerances import DISTINCT, NOISE, SINGLE_PRECISION
 
 
 def read_pencil(Q: Any, C: Any, factor: Any) -> Pencil:
@@ -66,31 +64,21 @@ def _symmetric(matrix: Array, name: str) -> Array:
         raise ModelError(f"{name} must be square, but has shape {matrix.shape}.{hint}")
     if la.issymmetric(matrix):
         return matrix
-    if np.abs(matrix - matrix.T).max() > _ROUNDING * np.abs(matrix).max():
+    if np.abs(matrix - matrix.T).max() > SINGLE_PRECISION * np.abs(matrix).max():
         raise ModelError(f"{name} is not symmetric. Use ({name} + {name}.T) / 2.")
     return (matrix + matrix.T) / 2
 
 
 def _factorised(Q: Array, c: Array) -> Array:
     """F with FᵀF = Q and as few rows as Q's rank, which makes each step that cheap."""
-    if not Q.any():
-        return Q[:1]
-    # Work at unit diagonal, without magnifying entries that are rounding error.
-    floor = 1e-8 * c * (np.abs(Q.diagonal() / c).max() or 1.0)
-    scale = np.sqrt(np.maximum(Q.diagonal(), floor))
-    scaled = Q / scale / scale[:, None]
-    R, pivots, rank, _ = dpstrf(scaled)
-    F = np.triu(R[:rank])[:, np.argsort(pivots)]
-    if rank < len(Q) and np.abs(F.T @ F - scaled).max() > 1e-11:
-        values, vectors = la.eigh(scaled)
-        if values[0] < -_ROUNDING * values[-1]:
-            least = la.eigvalsh(Q, subset_by_index=(0, 0))[0]
-            raise ModelError(
-                f"Q is not positive semidefinite: it has the eigenvalue {least:.3g}. "
-                "Add a ridge, Q + r * np.eye(p), with r at least that large in size."
-            )
-        F = (vectors * np.sqrt(np.abs(values)))[:, values > 0].T
-    return F * scale
+    floor = DISTINCT * c * np.abs(Q.diagonal() / c).max()
+    if (F := semidefinite_root(Q, SINGLE_PRECISION, floor)) is None:
+        least = la.eigvalsh(Q, subset_by_index=(0, 0))[0]
+        raise ModelError(
+            f"Q is not positive semidefinite: it has the eigenvalue {least:.3g}. "
+            "Add a ridge, Q + r * np.eye(p), with r at least that large in size."
+        )
+    return F
 
 
 def _read_metric(C: Any, size: int) -> Metric:
@@ -112,7 +100,7 @@ def _read_metric(C: Any, size: int) -> Metric:
         C = _symmetric(C, "C")
         scaled = C / np.sqrt(diagonal) / np.sqrt(diagonal)[:, None]
         R, failed = dpotrf(scaled)
-        if not failed and dpocon(R, la.norm(scaled, 1))[0] > _SINGULAR:
+        if not failed and dpocon(R, la.norm(scaled, 1))[0] > NOISE:
             return FullMetric(C)
     raise ModelError(
         "C is not positive definite, as no covariance of fewer samples than variables "

@@ -1,23 +1,27 @@
 """Ranges of γ in which a property holds at every d-stationary point."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dcmodel.graph.linear import Input
 from dcmodel.problem.problem import Problem
-from dcmodel.theory.curvature import Curvature
+from dcmodel.theory.curvature import HessianBound
 from dcmodel.theory.facts import gradient_at_zero, loss_lipschitz
-from dcmodel.theory.form import Form
+from dcmodel.theory.form import PenaltyForm
 from dcmodel.theory.hessians import loss_bound, lower_bound, upper_bound
 from dcmodel.theory.minimisers import UNKNOWN
 from dcmodel.theory.report import GammaAdvice
 
 
 def gamma_advice(problem: Problem, hessian_bound: Any = None) -> GammaAdvice:
-    problem = problem.penalised(0.0)
-    gram, form = loss_bound(problem, hessian_bound), Form(problem)
-    curvature = Curvature.within(gram, problem.region, problem.units)
+    gram = loss_bound(problem, hessian_bound)
+    if problem.constraints:
+        why = "the constraints are not convex; see guarantees"
+        return GammaAdvice(-np.inf, np.inf, None, (why, why), False)
+    form = PenaltyForm(replace(problem, gamma=0.0))
+    curvature = HessianBound.within(gram, problem.region, problem.units)
     below, why_global = _global_below(form, curvature)
     above, why_sparse = _sparse_above(form, curvature)
     k = form.top.k if form.top and form.is_k_sparsity else None
@@ -25,7 +29,7 @@ def gamma_advice(problem: Problem, hessian_bound: Any = None) -> GammaAdvice:
     return GammaAdvice(below, above, k, reasons, hessian_bound is not None)
 
 
-def _global_below(form: Form, curvature: Curvature) -> tuple[float, str]:
+def _global_below(form: PenaltyForm, curvature: HessianBound) -> tuple[float, str]:
     """The greatest γ with H - γ diag(Lip∇h - ridge of g) ⪰ 0."""
     if form.has_pieces or form.norm:
         return 0.0, "h has kinks, so it depends on the point; see guarantees"
@@ -33,15 +37,15 @@ def _global_below(form: Form, curvature: Curvature) -> tuple[float, str]:
         return 0.0, UNKNOWN
     region = form.problem.region
     ridge = lower_bound(form.penalty.g_rest, (region.lower, region.upper)).ridge
-    load = curvature.load(np.maximum(form.lipschitz - ridge, 0.0))
-    if not load:
+    ratio = curvature.ratio(np.maximum(form.lipschitz - ridge, 0.0))
+    if not ratio:
         return np.inf, "P is convex"
-    if load == np.inf:
+    if ratio == np.inf:
         return 0.0, "the loss is not known to be strongly convex; a ridge would make it"
-    return 1 / load, "the objective is then convex"
+    return 1 / ratio, "the objective is then convex"
 
 
-def _sparse_above(form: Form, curvature: Curvature) -> tuple[float, str]:
+def _sparse_above(form: PenaltyForm, curvature: HessianBound) -> tuple[float, str]:
     """A nonzero outside the top K needs |∇ₖℓ(w*)| >= γξₖ, so bound that gradient.
 
     The move from w* towards 0 does not raise P, so it cannot lower ℓ. This gives

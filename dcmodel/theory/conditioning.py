@@ -7,8 +7,9 @@ import numpy as np
 
 from dcmodel.arrays import dense, nonzeros
 from dcmodel.certify.witness import valley_step
-from dcmodel.theory.curvature import LARGEST, Curvature
+from dcmodel.theory.curvature import LARGEST, HessianBound
 from dcmodel.theory.facts import Facts
+from dcmodel.theory.hessians import local_bound
 
 
 def hides_descent(facts: Facts) -> bool:
@@ -16,7 +17,8 @@ def hides_descent(facts: Facts) -> bool:
     problem, x, rates = facts.problem, facts.x, facts.rates
     if facts.gradient is None:
         return False
-    local = Curvature.within(facts.local_gram, problem.region, problem.units)
+    gram = local_bound(problem, x, facts.free)
+    local = HessianBound.within(gram, problem.region, problem.units)
     smooth = (x != 0) | (problem.gamma * facts.form.q.xi == 0)
     at = nonzeros(smooth & ~np.any(rates.blocked, axis=0) & (local.scale > 0))
     ridge, unit = local.gram.ridge[at], local.scale[at] ** -0.5

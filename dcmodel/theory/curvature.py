@@ -1,4 +1,4 @@
-"""Positive semidefinite matrices in factored form, and how much bending they offset."""
+"""Positive semidefinite matrices in factored form, and the concavity they offset."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,11 +9,8 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, dense, scale_columns, scale_rows
 from dcmodel.problem.region import Region
+from dcmodel.tolerances import MARGIN
 
-# Every comparison gives up this share of H's diagonal. A relative residual r in the
-# certificate can then hide a relative fall of only about r² / MARGIN.
-MARGIN = 1e-6
-GAP_MARGIN = 1e-3  # for a certificate that bounds a gap in value, which is about r²
 LARGEST = 3000  # the side of the largest matrix that is factored
 _SMALL = 64  # below this many entries, no problem counts as wide
 _STIFF = 1e4  # the curvature lent to directions that leave the equality constraints
@@ -25,10 +22,6 @@ def _joined(left: Matrix, right: Matrix) -> Matrix:
     if sp.issparse(left) or sp.issparse(right):
         return sp.hstack([sp.csr_array(left), sp.csr_array(right)], format="csr")
     return np.hstack([left, right])
-
-
-def _is_definite(matrix: Array) -> bool:
-    return not la.lapack.dpotrf(matrix)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +69,7 @@ class Gram:
 
 
 @dataclass(frozen=True, eq=False)
-class Curvature:
+class HessianBound:
     """A lower bound H on a Hessian, for moves that stay in W.
 
     Attributes
@@ -95,45 +88,48 @@ class Curvature:
     @staticmethod
     def within(
         gram: Gram, region: Region, units: Array, margin: float = MARGIN
-    ) -> Curvature:
+    ) -> HessianBound:
         """Ad = 0 for the equality rows A, so any multiple of AᵀA may be added."""
         scale, rows = gram.diagonal, np.flatnonzero(region.equal)
         if len(rows) and scale.any():
             normals = sp.csr_array(region.A[rows]).T.tocsr()
             typical = np.median((scale * units**2)[scale > 0]) / units**2
-            borrows = (scale == 0) & (abs(normals).sum(axis=1) > 0)
-            scale = np.where(borrows, typical, scale)
+            only_in_rows = (scale == 0) & (abs(normals).sum(axis=1) > 0)
+            scale = np.where(only_in_rows, typical, scale)
             lengths = np.where(scale > 0, 1 / scale, 0.0) @ (normals * normals)
             if not sp.issparse(gram.factor) and len(rows) <= _SMALL:
                 normals = normals.toarray()
             gram += Gram.of_columns(normals, np.where(lengths > 0, _STIFF / lengths, 0))
-        return Curvature(gram, scale, region.lower < region.upper, margin)
+        return HessianBound(gram, scale, region.lower < region.upper, margin)
 
-    def on(self, entries: Array) -> Curvature:
+    def on(self, entries: Array) -> HessianBound:
         return replace(self, moving=self.moving & entries)
 
-    def load(self, bend: Array, spent: Array | float = 0.0) -> float:
-        """The least ρ with diag(bend) ⪯ ρ(H - diag(spent)), given the margin."""
-        if not bend[self.moving].any():
+    def ratio(self, concavity: Array, less: Array | float = 0.0) -> float:
+        """The least ρ with diag(concavity) ⪯ ρ(H - diag(less)), given the margin."""
+        if not concavity[self.moving].any():
             return 0.0
         flat = self.moving & (self.scale == 0)
-        if not np.isfinite(bend[self.moving]).all() or (bend + spent)[flat].any():
+        if (
+            not np.isfinite(concavity[self.moving]).all()
+            or (concavity + less)[flat].any()
+        ):
             return np.inf
         at, scale = self._kept, self.scale[self._kept]
-        bend = bend[at] / scale
-        ridge = (self.gram.ridge - spent)[at] / scale - self.margin
+        concavity = concavity[at] / scale
+        ridge = (self.gram.ridge - less)[at] / scale - self.margin
         if self._is_wide:
-            return self._bisect(ridge, bend)
+            return self._bisect(ridge, concavity)
         try:
-            pencil = np.diag(bend), self._product + np.diag(ridge)
+            pencil = np.diag(concavity), self._product + np.diag(ridge)
             return float(la.eigh(*pencil, eigvals_only=True)[-1])
         except la.LinAlgError:
             return np.inf
 
-    def modulus(self, spent: Array | float = 0.0) -> float:
-        """The least eigenvalue of H - diag(spent), or 0 if it is within the margin."""
-        load = self.load(np.ones(len(self.scale)), spent)
-        return 1 / load if load else np.inf
+    def modulus(self, less: Array | float = 0.0) -> float:
+        """The least eigenvalue of H - diag(less), or 0 if it is within the margin."""
+        ratio = self.ratio(np.ones(len(self.scale)), less)
+        return 1 / ratio if ratio else np.inf
 
     @cached_property
     def _kept(self) -> Array:
@@ -153,14 +149,15 @@ class Curvature:
     def _product(self) -> Array:
         return dense(self._factor @ self._factor.T)
 
-    def _bisect(self, ridge: Array, bend: Array) -> float:
+    def _bisect(self, ridge: Array, concavity: Array) -> float:
+        """`ratio` for a wide problem, by bisection on a logarithmic scale."""
         if not self._is_definite_with(ridge):
             return np.inf
         diagonal = (self._factor * self._factor).sum(axis=1) + ridge
-        fails, passes = (bend / diagonal).max(), np.inf
+        fails, passes = (concavity / diagonal).max(), np.inf
         trial = 1e12 * fails
         for _ in range(28):
-            if self._is_definite_with(ridge - bend / trial):
+            if self._is_definite_with(ridge - concavity / trial):
                 passes = trial
             else:
                 fails = trial
@@ -171,7 +168,8 @@ class Curvature:
         """Is FFᵀ + diag(diagonal) definite? No matrix here has more rows than Fᵀ."""
         if (diagonal > 0).all():
             return True
-        # Dividing by a tiny diagonal entry would cost accuracy, so it counts as zero.
+        # Eliminate the entries with a firm diagonal, by Woodbury's identity. Dividing
+        # by a tiny one would cost accuracy, so that counts as zero.
         weak, rank = diagonal <= 1e-4, self._factor.shape[1]
         if weak.sum() > rank:
             return False
@@ -179,4 +177,5 @@ class Curvature:
         root = la.cholesky(np.eye(rank) + dense(firm.T @ firm), lower=True)
         rest = dense(self._factor[np.flatnonzero(weak)]).T
         rest = la.solve_triangular(root, rest, lower=True)
-        return _is_definite(rest.T @ rest + np.diag(np.minimum(diagonal[weak], 0.0)))
+        schur = rest.T @ rest + np.diag(np.minimum(diagonal[weak], 0.0))
+        return not la.lapack.dpotrf(schur)[1]

@@ -11,16 +11,29 @@ from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import certify_given
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.problem.problem import Problem
-from dcmodel.results import Verdict
+from dcmodel.problem.smooth import Smooth
+from dcmodel.results import Certificate, Verdict
 from dcmodel.solve.workspace import Workspace
-from dcmodel.theory.curvature import Curvature, Gram
-from dcmodel.theory.form import Form
+from dcmodel.theory.curvature import Gram, HessianBound
+from dcmodel.theory.form import PenaltyForm
 from dcmodel.theory.hessians import hull, lower_bound, upper_bound
 from dcmodel.theory.report import Constants
+from dcmodel.tolerances import SECOND_ORDER, TOLERANCE
+
+
+def certify(problem: Problem, x: Array) -> Certificate:
+    return certify_given(Workspace(problem), x, TOLERANCE)
+
+
+def budget_multiplier(problem: Problem, x: Array) -> float:
+    """One that serves every active piece, or NaN."""
+    rates = Rates(Workspace(problem), ActivePieces(problem, x))
+    slopes = rates.pieces.slope_range
+    return rates.axes(slopes).multiplier if problem.has_derivatives else np.nan
 
 
 def gradient_at_zero(problem: Problem) -> float | None:
-    if (smooth := Workspace(problem).smooth) is None:
+    if (smooth := Smooth.recognise(problem.convex, problem.size)) is None:
         return None
     return float(np.linalg.norm(smooth.gradient(np.zeros(problem.size))))
 
@@ -32,36 +45,32 @@ def loss_lipschitz(problem: Problem) -> float | None:
 
 @dataclass(eq=False)
 class Facts:
-    """A stationary x, and H for the loss, which is the user's word if `assumed`."""
+    """A point x of a problem with no nonconvex constraints.
+
+    `loss_bound` is H for the loss alone, and is the user's word if `assumed`.
+    """
 
     problem: Problem
     x: Array
-    tolerance: float
     loss_bound: Gram
     assumed: bool
     margin: float
 
     @cached_property
-    def form(self) -> Form:
-        return Form(self.problem)
+    def form(self) -> PenaltyForm:
+        return PenaltyForm(self.problem)
 
     @cached_property
     def rates(self) -> Rates:
         return Rates(Workspace(self.problem), ActivePieces(self.problem, self.x))
 
     @cached_property
-    def curvature(self) -> Curvature:
+    def curvature(self) -> HessianBound:
         """H for the loss together with the convex terms of γP."""
         problem, region = self.problem, self.problem.region
-        rest = problem.combined.g_rest.scaled(problem.gamma)
+        rest = problem.penalty.g_rest.scaled(problem.gamma)
         gram = self.loss_bound + lower_bound(rest, (region.lower, region.upper))
-        return Curvature.within(gram, region, problem.units, self.margin)
-
-    @cached_property
-    def local_gram(self) -> Gram:
-        """A lower bound on the Hessian of the convex part that holds only near x."""
-        reach = 1e-6 * (np.abs(self.x) + self.problem.units)
-        return lower_bound(self.problem.convex, (self.x - reach, self.x + reach))
+        return HessianBound.within(gram, region, problem.units, self.margin)
 
     @cached_property
     def constants(self) -> Constants:
@@ -107,16 +116,40 @@ class Facts:
         if not self.problem.has_derivatives:
             return None
         slopes = rates.pieces.slope_range
-        if not rates.box_test(slopes, self.tolerance).residual <= self.tolerance:
+        if not rates.box_test(slopes, TOLERANCE).residual <= TOLERANCE:
             return None
         if rates.is_plain and rates.is_separable:
             return rates.root_gradients[0]  # the box test's may be only an estimate
         return rates.axes(slopes).gradient
 
     @cached_property
+    def zero_slopes(self) -> Array:
+        """|σᵢ| at each zero, for a subgradient σ of P with -∇ℓ - γσ normal to W.
+
+        Stationarity says that such a σ exists, so where it is not found ξ bounds it.
+        """
+        gamma, pieces = self.problem.gamma, self.rates.pieces
+        if self.gradient is None or not gamma or pieces.count != 1:
+            return self.form.q.xi
+        # At a zero, folds and a top-K sum add nothing to h's slope; other terms may.
+        sigma = pieces.gradient - self.gradient / gamma
+        at_upper, at_lower = self.rates.blocked
+        return np.maximum(np.where(at_upper, 0, sigma), np.where(at_lower, 0, -sigma))
+
+    @property
+    def free(self) -> Array:
+        """The entries that are not clearly held, by a kink or by a bound."""
+        rates, gamma, gradient = self.rates, self.problem.gamma, self.gradient
+        if gradient is None:
+            return np.ones(len(self.x), bool)
+        rise, fall = rates.penalty_rates(rates.pieces.slope_range)
+        up = np.where(rates.blocked[0], np.inf, gamma * rise + gradient)
+        down = np.where(rates.blocked[1], np.inf, gamma * fall - gradient)
+        return ~(np.minimum(up, down) > SECOND_ORDER * rates.scales)
+
+    @cached_property
     def minimises_loss(self) -> bool:
         return self.is_stationary_for(self.problem.unpenalised())
 
     def is_stationary_for(self, problem: Problem) -> bool:
-        certificate = certify_given(Workspace(problem), self.x, self.tolerance)
-        return certificate.verdict == Verdict.STATIONARY
+        return certify(problem, self.x).verdict == Verdict.STATIONARY

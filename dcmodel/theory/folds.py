@@ -1,6 +1,6 @@
 """The constants of each folded penalty, which drive every separable theorem.
 
-The *bend* of p at x with slope σ is the least k with
+The *concavity* of p at x with slope σ is the least k with
 p(|t|) >= p(|x|) + σ(t - x) - ½k(t - x)² for all real t.
 """
 
@@ -29,19 +29,19 @@ class Rule(NamedTuple):
     theorem: str
     lipschitz: Callable[..., Any]  # of the gradient of each piece of h
     knee: Callable[..., Any]  # the sparsity clause keeps nonzeros above this
-    bend_at_zero: Callable[..., Any]  # of |σ|
-    bend: Callable[..., Any]  # of x > 0, where σ = p'(x)
+    concavity_at_zero: Callable[..., Any]  # of |σ|
+    concavity: Callable[..., Any]  # of x > 0, where σ = p'(x)
 
 
-def _scad_bend(x: Array, lam: Any, a: Any) -> Array:
+def _scad_concavity(x: Array, lam: Any, a: Any) -> Array:
     t = np.clip((a + 1) * lam - x, 0, lam)
     beyond = ((a + 1) * lam**2 - 2 * lam * t) / (x - t) ** 2
     below = lam / ((a + 1) * lam - 2 * x)
     return np.where(x < lam, below, np.where(x <= a * lam, 1 / (a - 1), beyond))
 
 
-def _ratio_bend(sigma: Array, top: Any, half: Any) -> Array:
-    """The bend at 0 of top * t / (half + t)."""
+def _ratio_concavity(sigma: Array, top: Any, half: Any) -> Array:
+    """The concavity at 0 of top * t / (half + t)."""
     spare = np.maximum(top - sigma * half, 0.0)
     reach = spare + np.sqrt(spare * (spare + sigma * half))
     return 2 * sigma**2 / (sigma * half + 2 * reach)
@@ -53,7 +53,7 @@ RULES: dict[type, Rule] = {
         lambda lam, a: 1 / (a - 1),
         lambda lam, a: lam,
         lambda sigma, lam, a: (sigma / lam) ** 2 / (a + 1),
-        _scad_bend,
+        _scad_concavity,
     ),
     Mcp: Rule(
         "Theorem 6.1 for MCP",
@@ -73,7 +73,7 @@ RULES: dict[type, Rule] = {
         "Theorem 6.3",
         lambda a: 2 * (a + 1) / a**2,
         lambda a: a,
-        lambda sigma, a: _ratio_bend(sigma, a + 1, a),
+        lambda sigma, a: _ratio_concavity(sigma, a + 1, a),
         lambda x, a: 2 * (a + 1) / (a + x) ** 2,
     ),
     LogPenalty: Rule(
@@ -81,13 +81,13 @@ RULES: dict[type, Rule] = {
         lambda lam, eps: lam / eps**2,
         lambda lam, eps: eps,
         # An upper bound, since log(1 + u) >= 2u / (2 + u).
-        lambda sigma, lam, eps: _ratio_bend(sigma, 2 * lam, 2 * eps),
-        lambda x, lam, eps: lam / eps**2 * _log_bend(x / eps),
+        lambda sigma, lam, eps: _ratio_concavity(sigma, 2 * lam, 2 * eps),
+        lambda x, lam, eps: lam / eps**2 * _log_concavity(x / eps),
     ),
 }
 
 
-def _log_bend(u: Array) -> Array:
+def _log_concavity(u: Array) -> Array:
     # For small u the difference cancels, and the limit 1 is an upper bound.
     return np.where(u < 1e-4, 1.0, 2 * (np.log1p(u) - u / (1 + u)) / u**2)
 
@@ -123,20 +123,20 @@ def _live(q: Separable) -> Iterator[tuple[Array, Fold, Rule]]:
         yield entries, fold.take(entries), RULES[type(fold.formula)]
 
 
-def bends(q: Separable, x: Array, pull: Array) -> Array:
-    """A bound on the bend of q at each entry; at the zeros, |σ| is `pull`.
+def concavities(q: Separable, x: Array, slopes: Array) -> Array:
+    """A bound on the concavity of q at each entry; at the zeros, |σ| is `slopes`.
 
-    Bends add. The l1 part has none, so it takes what it can of σ, and the folds
+    They add. The l1 part has none, so it takes what it can of σ, and the folds
     share the rest in proportion to their slopes.
     """
     total = np.zeros(len(x))
-    share = np.clip((pull - q.l1) / (q.xi - q.l1), 0.0, 1.0)
+    share = np.clip((slopes - q.l1) / (q.xi - q.l1), 0.0, 1.0)
     share = np.where(np.isnan(share), 1.0, share)
     for entries, (p, weight, scale, parameters), rule in _live(q):
         t, sigma = scale * np.abs(x[entries]), p.initial_slope(*parameters)
-        at_zero = rule.bend_at_zero(share[entries] * sigma, *parameters)
-        bend = np.where(t > 0, rule.bend(t, *parameters), at_zero)
-        total[entries] += weight * scale**2 * bend
+        at_zero = rule.concavity_at_zero(share[entries] * sigma, *parameters)
+        concavity = np.where(t > 0, rule.concavity(t, *parameters), at_zero)
+        total[entries] += weight * scale**2 * concavity
     return total
 
 

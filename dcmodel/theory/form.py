@@ -17,6 +17,7 @@ from dcmodel.terms.formulas import CappedL1, ExcessOf
 from dcmodel.theory import folds
 from dcmodel.theory.curvature import Gram
 from dcmodel.theory.hessians import hull, upper_bound
+from dcmodel.tolerances import ROUNDING
 
 
 class TopK(NamedTuple):
@@ -39,11 +40,11 @@ class TwoNorm(NamedTuple):
     weight: float
 
 
-class Form:
+class PenaltyForm:
     """h, sorted into folds, a top-K sum, a 2-norm, a maximum Vx, and other terms."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.penalty = problem, problem.combined
+        self.problem, self.penalty = problem, problem.penalty
         q = self.penalty.separable
         self.q = replace(q, folds=[folds.as_built_in(fold) for fold in q.folds])
         self.rest = [b for b in self.penalty.h_rest.blocks if weights(b).any()]
@@ -101,7 +102,7 @@ class Form:
         return self._rounded(spare)
 
     def _rounded(self, l1: Array) -> Array:
-        return np.where(np.abs(l1) > 1e-14 * self.q.xi, l1, 0.0)
+        return np.where(np.abs(l1) > 10 * ROUNDING * self.q.xi, l1, 0.0)
 
     def _vertices(self, block: Block) -> Any:
         """The columns v, if the block is the greatest vᵀx."""

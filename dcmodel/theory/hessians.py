@@ -3,16 +3,25 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg as la
 
-from dcmodel.arrays import Array, Matrix, dense, finite_array
+from dcmodel.arrays import (
+    Array,
+    Matrix,
+    dense,
+    finite_array,
+    nonzeros,
+    selector,
+    semidefinite_root,
+)
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Entrywise, Quadratic
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.problem.penalty import weights
 from dcmodel.problem.problem import Problem
+from dcmodel.problem.smooth import Smooth
 from dcmodel.terms.functions import Exp, Huber, Logistic, Square
 from dcmodel.theory.curvature import LARGEST, Gram
+from dcmodel.tolerances import FEASIBLE, NEAR
 
 Box = tuple[Array, Array]
 
@@ -37,6 +46,25 @@ def upper_bound(function: Linear, box: Box) -> Gram | None:
     return sum(filter(None, terms), flat) if all(terms) else None
 
 
+def local_bound(problem: Problem, x: Array, free: Array) -> Gram:
+    """A lower bound for the convex part that holds near x, on the `free` entries."""
+    reach, entries = NEAR * (np.abs(x) + problem.units), nonzeros(free)
+    bound = lower_bound(problem.convex, (x - reach, x + reach))
+    # These have no bound on a box, but are smooth: Cox's loss, log-sum-exp, -log det.
+    joint = [b for b in problem.convex.blocks if _is_joint(b.source)]
+    smooth = Smooth.recognise(Linear(joint, np.zeros(1)), len(x))
+    if not (joint and smooth and 0 < len(entries) <= LARGEST):
+        return bound
+    root = semidefinite_root(smooth.at(x).hessian(entries).matrix(), FEASIBLE)
+    if root is None:
+        return bound
+    return bound + Gram(selector(entries, len(x)).T @ root.T, np.zeros(len(x)))
+
+
+def _is_joint(atom: Any) -> bool:
+    return not (isinstance(atom, Input | Entrywise | Quadratic) or atom.kinked)
+
+
 def hull(problem: Problem) -> Box:
     """A box that holds W, and the segments from 0 to its points."""
     return np.minimum(problem.region.lower, 0), np.maximum(problem.region.upper, 0)
@@ -57,13 +85,13 @@ def loss_bound(problem: Problem, given: Any) -> Gram:
     if H.ndim < 2:
         bound = Gram.of_diagonal(H + np.zeros(size)) if H.min() >= 0 else None
     else:
-        root = _root((H + H.T) / 2)
-        bound = None if root is None else Gram(root, np.zeros(size))
+        root = semidefinite_root((H + H.T) / 2, FEASIBLE)
+        bound = None if root is None else Gram(root.T, np.zeros(size))
     if bound is None:
         raise ModelError("hessian_bound must be positive semidefinite.")
     ceiling = upper_bound(problem.loss, box) if region.is_box else None
     if ceiling is not None:
-        above = bound.diagonal > (1 + 1e-9) * ceiling.diagonal
+        above = bound.diagonal > (1 + FEASIBLE) * ceiling.diagonal
         if (above & (region.lower < region.upper)).any():
             raise ModelError(
                 "hessian_bound is not a lower bound: along some entry it exceeds the "
@@ -81,9 +109,10 @@ def _term(block: Block, box: Box, extreme: Any) -> Gram | None:
     if not atom.argument.is_affine or (weight < 0).any():
         return None
     if isinstance(atom, Quadratic) and atom.Q.shape[0] <= LARGEST:
-        if (root := _root(dense(atom.Q + atom.Q.T) * weight[0])) is None:
+        root = semidefinite_root(dense(atom.Q + atom.Q.T) * weight[0], FEASIBLE)
+        if root is None:
             return None
-        return Gram(atom.argument.columns(np.arange(size)) @ root, np.zeros(size))
+        return Gram(atom.argument.columns(np.arange(size)) @ root.T, np.zeros(size))
     if not (isinstance(atom, Entrywise) and type(atom.function) in _KNOWN):
         return None
     columns = atom.argument.columns(np.arange(size))
@@ -93,7 +122,7 @@ def _term(block: Block, box: Box, extreme: Any) -> Gram | None:
     places = low, high, np.clip(0.0, low, high)
     curvature = extreme([atom.function.curvature(u) for u in places], axis=0)
     weight = np.where(weight > 0, weight * curvature, 0.0)
-    return Gram.of_columns(columns, weight) if weight.max() < 1e150 else None
+    return Gram.of_columns(columns, weight) if weight.max() < np.sqrt(_FAR) else None
 
 
 def _range(columns: Matrix, box: Box) -> tuple[Array, Array]:
@@ -102,13 +131,3 @@ def _range(columns: Matrix, box: Box) -> tuple[Array, Array]:
     rising = (columns + abs(columns)) / 2
     falling = columns - rising
     return lower @ rising + upper @ falling, upper @ rising + lower @ falling
-
-
-def _root(matrix: Array) -> Array | None:
-    """F with FFᵀ = matrix, or None if the matrix is not positive semidefinite."""
-    size = np.sqrt(np.abs(matrix.diagonal()))
-    unit = np.where(size > 0, size, 1.0)
-    values, vectors = la.eigh(matrix / np.outer(unit, unit))
-    if values[0] < -1e-9:
-        return None
-    return size[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))

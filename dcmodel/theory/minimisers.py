@@ -2,21 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple, replace
+from typing import Any
 
 import numpy as np
 
+from dcmodel.arrays import Array
 from dcmodel.graph.point import Evaluation
 from dcmodel.pieces.describe import listed
+from dcmodel.problem.problem import Problem
 from dcmodel.terms.formulas import CappedL1
 from dcmodel.theory.facts import Facts
 from dcmodel.theory.folds import RULES, has_rules
+from dcmodel.theory.form import PenaltyForm
 from dcmodel.theory.report import Finding, Optimality
+from dcmodel.tolerances import MARGIN, ROUNDING
 
 GLOBAL, LOCAL = Optimality.GLOBAL, Optimality.LOCAL
 UNKNOWN = "the curvature of h is unknown, or only sampled"
+NEARBY = "w* is a local minimiser"
 CLAIMS = {
     GLOBAL: "w* is a global minimiser",
-    LOCAL: "w* is a local minimiser, and the best point of W_*",
+    LOCAL: f"{NEARBY}, and the best point of W_*",
 }
 
 
@@ -27,14 +33,15 @@ def judged(
     proves: Optimality,
     otherwise: str = "it fails",
     sides: tuple[float, ...] = (),
-    assumed: bool = False,
+    says: str | None = None,
+    **more: Any,
 ) -> Finding:
-    left, right = map(float, sides) if sides else (None, None)
+    """A finding on optimality. It has `more` fields only if the hypothesis holds."""
+    left, right = (float(side) + 0.0 for side in sides) if sides else (None, None)
     if not holds:
         return Finding(name, hypothesis, False, otherwise, left, right)
-    return Finding(
-        name, hypothesis, True, CLAIMS[proves], left, right, proves, assumed=assumed
-    )
+    conclusion = says or CLAIMS[proves]
+    return Finding(name, hypothesis, True, conclusion, left, right, proves, **more)
 
 
 def on_shared_pieces(facts: Facts) -> Optimality:
@@ -43,38 +50,33 @@ def on_shared_pieces(facts: Facts) -> Optimality:
 
 
 def convexity(facts: Facts) -> Finding:
-    problem = facts.problem
-    off = not problem.constraints and not problem.gamma
-    convex = off or problem.combined.h.is_affine
-    hypothesis = "h is affine" + " or γ = 0" * (not problem.constraints)
-    return judged("Convexity", hypothesis, convex, GLOBAL)
+    convex = not facts.problem.gamma or facts.problem.penalty.h.is_affine
+    mu = facts.constants.strong_convexity
+    return judged("Convexity", "h is affine or γ = 0", convex, GLOBAL, growth=mu)
 
 
 def both_least(facts: Facts) -> Finding:
     """w* minimises ℓ and P separately, as with spare places under K-sparsity."""
     name, hypothesis = "Loss and penalty least", "w* minimises both P and ℓ on W"
-    penalty, floor = facts.problem.combined, facts.form.floor
+    penalty, floor = facts.problem.penalty, facts.form.floor
     if floor is None:
         return Finding(name, hypothesis, False, "no lower bound on P is known")
-    rounding = 1e-14 * Evaluation(facts.x).magnitude(penalty.declared)[0]
+    rounding = 10 * ROUNDING * Evaluation(facts.x).magnitude(penalty.declared)[0]
     if penalty.value(facts.x) > floor + rounding:
         return Finding(name, hypothesis, False, f"P(w*) is above {floor:g}")
-    return judged(name, hypothesis, facts.minimises_loss, GLOBAL, "ℓ can be lowered")
+    if not facts.minimises_loss:
+        return Finding(name, hypothesis, False, "ℓ can be lowered")
+    loss_alone = replace(facts, problem=facts.problem.unpenalised())  # P need not grow
+    return judged(name, hypothesis, True, GLOBAL, growth=loss_alone.curvature.modulus())
 
 
 def piecewise_affine(facts: Facts) -> Finding:
     holds = facts.form.is_piecewise_affine
-    return judged(
-        "Proposition 2.1",
-        "h is piecewise affine",
-        holds,
-        LOCAL,
-        "it may not be",
-    )
+    return judged("Proposition 2.1", "h is piecewise affine", holds, LOCAL)
 
 
 def budget_equivalent(facts: Facts) -> Finding:
-    beta = facts.problem.combined.value(facts.x) + 0.0
+    beta = facts.problem.penalty.value(facts.x) + 0.0
     conclusion = f"w* is B-stationary under the budget P(w) <= {beta:.6g}"
     return Finding("Proposition 2.4(a)", "β = P(w*)", True, conclusion)
 
@@ -123,11 +125,11 @@ def sparse_or_minimal(facts: Facts) -> Finding:
     return judged(
         name,
         hypothesis,
-        (1 + 1e-6) * sides[0] < sides[1],
+        (1 + MARGIN) * sides[0] < sides[1],
         on_shared_pieces(facts),
         "w* is on the sparse branch (17), which says nothing of optimality",
         sides,
-        facts.assumed and bool(beta or lipschitz),
+        assumed=facts.assumed and bool(beta or lipschitz),
     )
 
 
@@ -160,9 +162,11 @@ def findings(facts: Facts) -> Iterator[Finding]:
         yield replace(pieces, name=name)
 
 
-def restricted_set(facts: Facts) -> str:
+def restricted_set(problem: Problem, x: Array) -> str:
     """W_*, in words. Signs can be dropped where that leaves a convex function."""
-    form, x = facts.form, facts.x
+    if problem.constraints and not problem.budget:
+        return "the feasible points that share an active piece of every h with w*"
+    form = PenaltyForm(problem.penalised(0.0))
     if form.top and form.is_k_sparsity:
         order = np.argsort(-form.top.magnitudes(x), kind="stable")[: form.top.k]
         top = listed(np.sort(form.top.entries[order]))

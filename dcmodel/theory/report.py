@@ -43,6 +43,8 @@ class Finding(Summary):
         The bound that it proves on the number of penalised nonzeros, if any.
     assumed : bool
         Whether it rests on the user's `hessian_bound`.
+    growth : float
+        δ such that the objective rises by ½δ‖w - w*‖₂² where w* is proved the best.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Finding(Summary):
     optimality: Optimality | None = None
     max_nonzeros: int | None = None
     assumed: bool = False
+    growth: float = 0.0
 
     def _evidence(self) -> str:
         if self.left is None:
@@ -174,7 +177,8 @@ class GammaAdvice(Summary):
     Attributes
     ----------
     global_below : float
-        For γ = 0 and any γ below this, each one is a global minimiser.
+        For γ = 0 and any γ below this, each one is a global minimiser. Under
+        nonconvex constraints nothing is known, and it is -∞.
     sparse_above : float
         For any γ above this, each one has at most `k` penalised nonzeros. It is
         infinite if no such γ is known.
@@ -195,7 +199,7 @@ class GammaAdvice(Summary):
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         below, above = self.global_below, self.sparse_above
         ranges = (
-            f"γ < {below:.6g}" if below else "γ = 0",
+            f"γ < {below:.6g}" if below > 0 else "no known γ" if below else "γ = 0",
             f"γ > {above:.6g}" if above < float("inf") else "no known γ",
         )
         labels = "global for", f"{self.k or 'K'}-sparse for"

@@ -9,8 +9,9 @@ from dcmodel.theory.facts import Facts
 from dcmodel.theory.folds import knees
 from dcmodel.theory.minimisers import missing_for_gradient_bound, separable_theorem
 from dcmodel.theory.report import Finding
+from dcmodel.tolerances import MARGIN, TIE
 
-_CLEARANCE = 1 + 1e-6  # the inequalities are strict, and w* is known only so well
+_CLEARANCE = 1 + MARGIN
 
 
 def findings(facts: Facts) -> Iterator[Finding]:
@@ -40,26 +41,26 @@ def _count(root: float, size: int) -> int:
     return int(min(_CLEARANCE * np.square(root), size))
 
 
-def _any_penalty(facts: Facts, pull: float) -> tuple[float, int, str]:
+def _any_penalty(facts: Facts, gradient: float) -> tuple[float, int, str]:
     """With c eliminated: L‖w*‖ + G < γ(ξ_min√(n + 1) - ζ) gives at most n nonzeros."""
     xi, zeta = facts.constants.xi_min, facts.form.zeta or 0.0
     size = int(np.count_nonzero(facts.form.q.xi))
-    count = _count((pull + zeta) / xi, size)
+    count = _count((gradient + zeta) / xi, size)
     return xi * size**0.5 - zeta, count, f"at most {count} penalised nonzeros"
 
 
-def _k_sparsity(facts: Facts, pull: float) -> tuple[float, int, str]:
+def _k_sparsity(facts: Facts, gradient: float) -> tuple[float, int, str]:
     """A nonzero outside the top K has the whole slope ξ, not only √(K + 1) - √K."""
     top = facts.form.top
     assert top is not None
     return facts.constants.xi_min, top.k, f"at most {top.k} penalised nonzeros"
 
 
-def _separable(facts: Facts, pull: float) -> tuple[float, int, str]:
+def _separable(facts: Facts, gradient: float) -> tuple[float, int, str]:
     """Below its knee t an entry has slope at least ν. No curvature is needed."""
     q = facts.form.q.take(np.flatnonzero(facts.form.q.xi))
     knee = knees(q)
-    nu = q.slope(np.minimum(knee * (1 - 1e-12), 1e100)).min()
+    nu = q.slope(np.minimum(knee * (1 - TIE), 1e100)).min()
     count = _count(np.linalg.norm(facts.x) / knee.min(), len(knee))
     conclusion = (
         f"each penalised entry is 0 or at least {knee.min():.4g} in size, so at most "

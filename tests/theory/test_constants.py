@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import dcmodel as dc
 from dcmodel.terms import formulas
-from dcmodel.theory.curvature import Curvature, Gram
+from dcmodel.theory.curvature import Gram, HessianBound
 from dcmodel.theory.folds import RULES
 
 FORMULAS = [
@@ -22,20 +22,20 @@ T = np.geomspace(1e-4, 1e3, 20_000)
 T = np.r_[-T, 0, T]
 
 
-def bend_on_grid(p, parameters, x, sigma):
+def concavity_on_grid(p, parameters, x, sigma):
     t = T[np.abs(T - x) > 5e-5]
     below = p.value(x, *parameters) + sigma * (t - x) - p.value(abs(t), *parameters)
     return (2 * below / (t - x) ** 2).max()
 
 
 @pytest.mark.parametrize(("p", "parameters"), FORMULAS)
-def test_bends_are_the_suprema_that_define_them(p, parameters):
+def test_concavities_are_the_suprema_that_define_them(p, parameters):
     rule = RULES[type(p)]
     for x in np.geomspace(0.01, 20, 30):
-        found = bend_on_grid(p, parameters, x, p.slope(x, *parameters))
-        assert rule.bend(x, *parameters) == pytest.approx(found, rel=1e-3)
+        found = concavity_on_grid(p, parameters, x, p.slope(x, *parameters))
+        assert rule.concavity(x, *parameters) == pytest.approx(found, rel=1e-3)
     for sigma in p.initial_slope(*parameters) * np.linspace(0.05, 1, 20):
-        ratio = rule.bend_at_zero(sigma, *parameters) / bend_on_grid(
+        ratio = rule.concavity_at_zero(sigma, *parameters) / concavity_on_grid(
             p, parameters, 0, sigma
         )
         assert 1 - 1e-6 <= ratio <= (3 if p.name == "log_penalty" else 1.001)
@@ -49,14 +49,14 @@ def test_lipschitz_constants_are_tight(p, parameters):
 
 @pytest.mark.parametrize("shape", [(10, 30), (100, 20)])
 @pytest.mark.parametrize("store", [np.array, sp.csr_array])
-def test_loads_are_generalised_eigenvalues(shape, store):
+def test_ratios_are_generalised_eigenvalues(shape, store):
     rng = np.random.default_rng(0)
-    F, (ridge, bend) = rng.normal(size=shape), rng.uniform(0.5, 2, (2, shape[0]))
+    F, (ridge, concavity) = rng.normal(size=shape), rng.uniform(0.5, 2, (2, shape[0]))
     ridge[:3] = 0
     gram = Gram(store(F), ridge)
-    load = Curvature(gram, gram.diagonal, bend > 0, 1e-6).load(bend)
-    exact = la.eigvalsh(np.diag(bend), F @ F.T + np.diag(ridge))[-1]
-    assert exact <= load <= 1.001 * exact
+    ratio = HessianBound(gram, gram.diagonal, concavity > 0, 1e-6).ratio(concavity)
+    exact = la.eigvalsh(np.diag(concavity), F @ F.T + np.diag(ridge))[-1]
+    assert exact <= ratio <= 1.001 * exact
 
 
 @pytest.mark.parametrize("n", [40, 4000])
