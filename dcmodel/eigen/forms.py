@@ -14,10 +14,10 @@ from dcmodel.pieces.active import Piece
 from dcmodel.solve.backend import Backend, Solution
 from dcmodel.solve.workspace import Workspace
 from dcmodel.terms.penalties import k_sparsity
+from dcmodel.tolerances import GIVEN, MARGINAL, NOISE, PROGRESS, ROUNDING
 
 _ROUNDS = 50  # of three moves each, in one step
-_SETTLED = 1e-11
-_CAPTURED = 1e-2  # this near a fixed point, and with no more gain, it is the limit
+_BASIN = 1e-2  # a point this near a known fixed point, and no better, will go to it
 _FEW = 100  # nonzeros; with more, no single one decides where a descent ends
 
 Terms = tuple[cp.Expression | float, list[cp.Constraint]]
@@ -40,7 +40,7 @@ class Form(Backend):
         """A feasible point, from any v; and no worse than v, if that is feasible."""
         raise NotImplementedError
 
-    def worth(self, values: Array, sizes: Array) -> Array:
+    def estimated_gains(self, values: Array, sizes: Array) -> Array:
         """Roughly the gain of vectors with these vᵀQv and these counts of nonzeros."""
         raise NotImplementedError
 
@@ -60,12 +60,12 @@ class Form(Backend):
 
         The extrapolation is Varadhan and Roland's SQUAREM, kept only where it gains.
         """
-        v, reach, norm = self.move(anchor), 4.0, self.C.rough_norm
+        v, reach, norm = self.move(anchor), 4.0, self.C.diagonal_norm
         for _ in range(_ROUNDS):
-            if (known := self._captor(v)) is not None:
+            if (known := self._known_limit(v)) is not None:
                 return known
             first = self.move(v)
-            if (change := norm(first - v)) <= _SETTLED * norm(v):
+            if (change := norm(first - v)) <= MARGINAL * norm(v):
                 self._met.append((first, self.gain(first)))
                 return first
             second = self.move(first)
@@ -73,20 +73,22 @@ class Form(Backend):
             length = change / max(norm(bend), change / reach)
             far = self.move(v + 2 * length * (first - v) + length**2 * bend)
             gain = self.gain(second)
-            if self.gain(far) >= gain - 1e-14 * abs(gain):
+            if self.gain(far) >= gain - 10 * ROUNDING * abs(gain):
                 v, reach = far, max(reach, 4 * length)
             else:
                 v, reach = second, max(length / 4, 1.0)
         return v
 
-    def _captor(self, v: Array) -> Array | None:
+    def _known_limit(self, v: Array) -> Array | None:
         """The fixed point met before that v is about to reach, as most starts do."""
-        norm = self.C.rough_norm
-        reach = _CAPTURED * norm(v)
+        norm = self.C.diagonal_norm
+        reach = _BASIN * norm(v)
         for known, gain in self._met:
             if self.signs.lower is None and v @ known < 0:
                 known = -known
-            if norm(v - known) <= reach and self.gain(v) <= gain + 1e-14 * abs(gain):
+            if norm(v - known) <= reach and self.gain(v) <= gain + 10 * ROUNDING * abs(
+                gain
+            ):
                 return known
         return None
 
@@ -114,7 +116,7 @@ class Penalised(Form):
         guess = max(v @ a - self.level / 2 * np.abs(v).sum(), 0.0) * v
         return self.C.normalised(self.C.lasso(a, self.level / 2, self.signs, guess))
 
-    def worth(self, values: Array, sizes: Array) -> Array:
+    def estimated_gains(self, values: Array, sizes: Array) -> Array:
         return values - self.level * np.sqrt(sizes / self.C.diagonal.mean())
 
     def gain(self, v: Array) -> float:
@@ -136,7 +138,7 @@ class Bounded(Form):
     def move(self, v: Array) -> Array:
         return maximise_in_ball(self.pencil.times(v), self.C, self.level, self.signs, v)
 
-    def worth(self, values: Array, sizes: Array) -> Array:
+    def estimated_gains(self, values: Array, sizes: Array) -> Array:
         # A flat vector with more nonzeros than this must shrink to fit in the ball.
         room = np.square(self.level) * self.C.diagonal.mean()
         return values * np.minimum(1.0, room / sizes)
@@ -173,11 +175,11 @@ class Counted(Form):
         target = self.signs.clip(v + (a / value - C @ v) / C.diagonal)
         # A full C makes this a guess, so grow by stages. The margin settles ties.
         count = k if C.is_diagonal else min(k, 2 * len(own))
-        wanted = self._largest(target + 1e-10 * v, count)
+        wanted = self._largest(target + GIVEN * v, count)
         if not np.array_equal(wanted, own):
             if C.is_diagonal:
                 return C.normalised(only(target, wanted))
-            if self.gain(fitted := self._fit(wanted, v, a)) > value * (1 + 1e-12):
+            if self.gain(fitted := self._fit(wanted, v, a)) > value * (1 + PROGRESS):
                 return fitted
             if len(own) < k:
                 own = np.union1d(own, self._largest(target * (v == 0), 1))
@@ -185,7 +187,7 @@ class Counted(Form):
 
     def _largest(self, v: Array, count: int) -> Array:
         size = np.abs(v) * self.C.root
-        return np.sort(largest_entries(size - 1e-13 * size.max(), count))[:count]
+        return np.sort(largest_entries(size - NOISE * size.max(), count))[:count]
 
     def _fit(self, support: Array, v: Array, a: Array) -> Array:
         """The best vector on the support if its signs are allowed, or else a step."""
@@ -199,7 +201,7 @@ class Counted(Form):
         barred[support] = 0.0
         return self.C.normalised(self.C.lasso(a, barred, self.signs, (v @ a) * v))
 
-    def worth(self, values: Array, sizes: Array) -> Array:
+    def estimated_gains(self, values: Array, sizes: Array) -> Array:
         return np.where(sizes <= self.k, values, -np.inf)
 
     def cost(self, work: Workspace) -> float:

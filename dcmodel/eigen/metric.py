@@ -8,6 +8,7 @@ import scipy.linalg as la
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from dcmodel.arrays import Array, Matrix, dense, scale_columns
+from dcmodel.tolerances import NOISE
 
 
 class Signs(NamedTuple):
@@ -37,8 +38,8 @@ class Metric:
         """v / √(vᵀCv), or 0."""
         return v / (np.sqrt(v @ (self @ v)) or 1.0)
 
-    def rough_norm(self, v: Array) -> float:
-        """The norm of C's diagonal."""
+    def diagonal_norm(self, v: Array) -> float:
+        """√(vᵀ diag(C) v), which is quick to find."""
         return float(v @ (self.diagonal * v)) ** 0.5
 
     def least_eigenvalue(self) -> float:
@@ -112,11 +113,11 @@ class FullMetric(Metric):
         """An active-set method: minimise with the signs fixed, then let entries in."""
         t = t + np.zeros(len(a))
         q = np.where(t < np.inf, signs.clip(start), 0.0)
-        pattern, floor = np.sign(q), 1e-13 * np.abs(a / self.root).max()
+        pattern, floor = np.sign(q), NOISE * np.abs(a / self.root).max()
         for _ in range(10 + 2 * len(a)):
             before, q = q, self._within_orthant(a, t, pattern, q)
-            pull = signs.clip(a - self @ q)
-            excess = np.where(q == 0, (np.abs(pull) - t) / self.root, 0.0)
+            residual = signs.clip(a - self @ q)
+            excess = np.where(q == 0, (np.abs(residual) - t) / self.root, 0.0)
             entering = np.flatnonzero(excess > floor)
             refused = (pattern != np.sign(before)).any() and np.array_equal(q, before)
             if not len(entering) or refused:  # the latter only through rounding
@@ -124,7 +125,7 @@ class FullMetric(Metric):
             room = 5 + np.count_nonzero(q)
             entering = entering[np.argsort(-excess[entering])[:room]]
             pattern = np.sign(q)
-            pattern[entering] = np.sign(pull[entering])
+            pattern[entering] = np.sign(residual[entering])
         return q
 
     def _within_orthant(self, a: Array, t: Array, pattern: Array, q: Array) -> Array:

@@ -9,6 +9,7 @@ from scipy.sparse.linalg import aslinearoperator, eigsh
 
 from dcmodel.arrays import Array, Matrix, dense
 from dcmodel.eigen.metric import Metric
+from dcmodel.tolerances import NOISE
 
 _DIRECT = 400  # the largest Gram matrix to decompose directly
 
@@ -70,7 +71,7 @@ class Pencil:
             scores = _left_singular(self.C.whitened(support, F))
             v[support] = self.C.solve(support, scores @ F)
             size = np.abs(v) * self.C.root
-            v[size < 1e-13 * size.max()] = 0.0
+            v[size < NOISE * size.max()] = 0.0
         return self.C.normalised(v)
 
 

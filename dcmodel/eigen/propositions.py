@@ -15,6 +15,7 @@ from dcmodel.eigen.metric import Metric, Signs
 from dcmodel.eigen.pencil import Pencil
 from dcmodel.eigen.reading import read_level, read_levels, read_pencil
 from dcmodel.errors import ModelError
+from dcmodel.tolerances import TIE
 
 
 def objective_bound(
@@ -58,7 +59,7 @@ def min_nonzeros(Q: Any = None, C: Any = None, *, lam: Any, factor: Any = None) 
     """
     levels = read_levels("lam", lam)
     # At equality a nonzero v can tie with 0, so rounding must not exclude it.
-    limits = _lam_limits(read_pencil(Q, C, factor)) * (1 + 1e-12)
+    limits = _lam_limits(read_pencil(Q, C, factor)) * (1 + TIE)
     counts = np.searchsorted(limits, levels) + 1
     return counts if levels.ndim else int(counts)
 

@@ -30,8 +30,8 @@ class Starts:
         pencil, c = self.pencil, self.pencil.C.diagonal
         count = min(_SCANNED // pencil.size, _MULTIPLICATIONS // max(pencil.F.size, 1))
         # The leading eigenvector decides between equal variances.
-        merit = pencil.diagonal / c * (1 + c * pencil.leading**2)
-        centres = largest_entries(merit, max(count, 10))
+        promise = pencil.diagonal / c * (1 + c * pencil.leading**2)
+        centres = largest_entries(promise, max(count, 10))
         squares = pencil.rows(centres)
         squares *= squares
         squares /= c
@@ -46,8 +46,8 @@ class Starts:
         centres, values = self._clusters
         if not len(centres):
             return
-        worth = form.worth(values, np.arange(1, values.shape[1] + 1))
-        order = np.argsort(-worth.max(axis=1), kind="stable")
+        gains = form.estimated_gains(values, np.arange(1, values.shape[1] + 1))
+        order = np.argsort(-gains.max(axis=1), kind="stable")
         # Variables that an earlier start has used wait until the rest have had a turn.
         used, waiting = np.zeros(pencil.size, bool), []
         for i in order:
@@ -55,7 +55,7 @@ class Starts:
                 waiting.append(centres[i])
                 continue
             row = pencil.rows(centres[[i]])[0] / C.diagonal
-            support = largest_entries(np.abs(row) * C.root, worth[i].argmax() + 1)
+            support = largest_entries(np.abs(row) * C.root, gains[i].argmax() + 1)
             yield C.normalised(only(row, support))
             if not used.any():
                 yield self._single(int(form.single_gains().argmax()))

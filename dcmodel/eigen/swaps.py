@@ -6,6 +6,7 @@ import numpy as np
 
 from dcmodel.arrays import Array, dense
 from dcmodel.eigen.pencil import Pencil
+from dcmodel.tolerances import DISTINCT, NOISE
 
 _WORK = 60_000  # entries, in all the blocks that are decomposed at once
 _OFFERED = 4
@@ -39,7 +40,7 @@ def better_swaps(pencil: Pencil, v: Array, k: int) -> Iterator[Array]:
         blocks = inverse @ blocks @ inverse.swapaxes(1, 2)
     values = np.linalg.eigvalsh(blocks)[:, -1]
     for swap in np.argsort(-values)[:_OFFERED]:
-        if values[swap] > value * (1 + 1e-8):
+        if values[swap] > value * (1 + DISTINCT):
             found = pencil.leading_on(np.sort(pool[places[swap]]))
             yield -found if found @ (C @ v) < 0 else found
 
@@ -49,7 +50,7 @@ def _with_each_entry(pencil: Pencil, v: Array) -> Array:
     a, c = pencil.times(v), pencil.C @ v
     value = v @ a
     # In the basis of v and the part of eⱼ that is C-orthogonal to it, C is I.
-    rest = np.maximum(pencil.C.diagonal - c**2, 1e-14 * pencil.C.diagonal)
+    rest = np.maximum(pencil.C.diagonal - c**2, NOISE * pencil.C.diagonal)
     other = (pencil.diagonal - 2 * c * a + c**2 * value) / rest
     coupling = (a - value * c) / np.sqrt(rest)
     return (value + other) / 2 + np.hypot((value - other) / 2, coupling)
