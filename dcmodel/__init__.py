@@ -11,10 +11,14 @@ from dcmodel.errors import (
 from dcmodel.model import ConstrainedModel, Model
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.results import Certificate, Iteration, Path, Result, Status, Verdict
+from dcmodel.terms.groups import group_norms
 from dcmodel.terms.losses import (
+    cox_loss,
+    custom_loss,
     hinge_loss,
     huber_loss,
     logistic_loss,
+    multinomial_loss,
     poisson_loss,
     quantile_loss,
     squared_loss,
@@ -60,8 +64,11 @@ __all__ = [
     "UnboundedError",
     "Verdict",
     "capped_l1",
+    "cox_loss",
+    "custom_loss",
     "eigen",
     "folded_concave",
+    "group_norms",
     "hinge_loss",
     "huber_loss",
     "k_sparsity",
@@ -69,6 +76,7 @@ __all__ = [
     "log_penalty",
     "logistic_loss",
     "mcp",
+    "multinomial_loss",
     "poisson_loss",
     "quantile_loss",
     "scad",

@@ -32,10 +32,20 @@ from dcmodel.graph.atoms import (
     Opaque,
     Quadratic,
 )
+from dcmodel.graph.cox import Cox
 from dcmodel.graph.fusion import add, fuse
 from dcmodel.graph.joining import stack
+from dcmodel.graph.kronecker import each_column
 from dcmodel.graph.linear import Linear
-from dcmodel.terms.atoms import Excess, Folded, TopSum, Trimmed, whole_number
+from dcmodel.terms.atoms import (
+    CoxLoss,
+    CustomLoss,
+    Excess,
+    Folded,
+    TopSum,
+    Trimmed,
+    whole_number,
+)
 from dcmodel.terms.formulas import ExcessOf
 from dcmodel.terms.functions import Function, Square, function_of
 
@@ -123,18 +133,15 @@ class Compiler:
     def _product(self, e: cp.Expression) -> Linear | None:
         left, right = e.args
         if left.is_constant():
-            term, matrix = right, _matrix(left)
-            matrix = matrix.reshape(1, -1) if left.ndim < 2 else matrix
-            if right.size > matrix.shape[1]:
-                matrix = sp.kron(matrix, sp.eye_array(right.shape[1]), format="csc")
-        elif right.is_constant():
-            term, matrix = left, _matrix(right)
-            matrix = matrix.reshape(1, -1) if right.ndim < 2 else matrix.T
-            if left.size > matrix.shape[1]:
-                matrix = sp.kron(sp.eye_array(left.shape[0]), matrix, format="csc")
-        else:
+            matrix = _matrix(left).reshape(1, -1) if left.ndim < 2 else _matrix(left)
+            return self(right).left(each_column(matrix, right.size // matrix.shape[1]))
+        if not right.is_constant():
             return None
-        return self(term).left(matrix)
+        # W @ B is the transpose of B.T @ W.T.
+        matrix = _matrix(right).reshape(1, -1) if right.ndim < 2 else _matrix(right).T
+        copies = left.size // matrix.shape[1]
+        product = _transposed(self(left), copies).left(each_column(matrix, copies))
+        return _transposed(product, matrix.shape[0])
 
     def _probed(self, e: cp.Expression) -> Linear:
         """Any other affine atom, from its values at the unit vectors."""
@@ -153,6 +160,10 @@ class Compiler:
                 function = ExcessOf(e.formula) if isinstance(e, Excess) else e.formula
                 t, read = self._spread(first, e.shape), partial(_settings, e)
                 return _entrywise(function, t, read(), read)
+            case CoxLoss():
+                return Linear.of(Cox(1, self(first), e.function))
+            case CustomLoss():
+                return _entrywise(e.function, self(first))
             case Trimmed():
                 k, t = whole_number(e.args[1].value), self(first)
                 if isinstance(e, TopSum):
@@ -216,6 +227,10 @@ def _is_two_norm(e: cp.Expression) -> bool:
 
 def _positions(e: cp.Expression) -> Array:
     return np.arange(e.size).reshape(e.shape)
+
+
+def _transposed(entries: Linear, rows: int) -> Linear:
+    return entries.take(np.arange(entries.size).reshape(rows, -1).T.ravel())
 
 
 def _rows(e: cp.Expression) -> Array:

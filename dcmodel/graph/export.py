@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from dcmodel.arrays import Array, scale_columns, scale_rows
 from dcmodel.graph.atoms import Atom, Norm, Opaque
@@ -97,7 +96,7 @@ def cone_constraint(
 
 
 def _times(block: Block, source: cp.Expression, units: Array | None) -> cp.Expression:
-    if block.matrix is None or sp.issparse(block.matrix):
+    if not isinstance(block.matrix, np.ndarray):
         matrix = Linear([block], np.zeros(block.size)).matrix(block.source.size)
     else:
         matrix = scale_rows(np.broadcast_to(block.scale, block.size), block.matrix)

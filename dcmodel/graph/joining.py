@@ -5,18 +5,31 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, compact
+from dcmodel.graph.kronecker import Kronecker
 from dcmodel.graph.linear import Block, Linear, assemble
 
 
 def join(parts: Sequence[Linear], starts: Iterable[int], offset: Array) -> Linear:
-    """Add up parts that start at the given rows, with one block for each source."""
-    placed = defaultdict(list)
+    """Add up parts that start at the given rows, with one block for each source.
+
+    Kronecker products stay apart, since merging would write them out.
+    """
+    placed, blocks = defaultdict(list), []
     for start, part in zip(starts, parts, strict=False):
         for block in part.blocks:
-            placed[block.source].append((start, block))
-    blocks = []
+            if not isinstance(block.matrix, Kronecker):
+                placed[block.source].append((start, block))
+            elif block.size == len(offset):
+                blocks.append(block)
+            else:
+                blocks.append(
+                    block.left(
+                        sp.eye_array(len(offset), block.size, k=-start, format="csr")
+                    )
+                )
     for source, members in placed.items():
         if len(members) == 1 and members[0][1].size == len(offset):
             blocks.append(members[0][1])

@@ -20,6 +20,7 @@ from dcmodel.arrays import (
     scale_rows,
     selector,
 )
+from dcmodel.graph.kronecker import Kronecker, compose
 
 _LARGE = 50_000  # entries of a matrix, past which it pays to skip the zeros of v
 _SPARSE = 16  # provided that fewer than one entry of v in this many is nonzero
@@ -65,8 +66,8 @@ class Block:
         if self.matrix is None:
             return self.scale * v
         is_large = self.matrix.size > _LARGE and self.size > 1
-        is_csr = isinstance(self.matrix, sp.csr_array)  # its columns cost a whole pass
-        if is_large and not is_csr and _SPARSE * len(used := nonzeros(v)) < len(v):
+        has_columns = isinstance(self.matrix, np.ndarray | sp.csc_array)  # at hand
+        if is_large and has_columns and _SPARSE * len(used := nonzeros(v)) < len(v):
             return self.scale * (self.matrix[:, used] @ v[used])
         return self.scale * (self.matrix @ v)
 
@@ -98,6 +99,8 @@ class Block:
     def _slabs(self, columns: Array) -> Iterable[tuple[Array, Matrix]]:
         """Columns of the matrix, a few million entries at a time."""
         matrix: Any = self.matrix
+        if isinstance(matrix, Kronecker):  # which copies no more than that itself
+            return [(np.arange(matrix.shape[1]), matrix)]
         if matrix.size < _SLAB and len(columns) == matrix.shape[1]:
             return [(columns, matrix)]
         parts = np.array_split(columns, 1 + matrix.size // _SLAB)
@@ -126,13 +129,15 @@ class Block:
     def left(self, matrix: Matrix) -> Block:
         """matrix @ block."""
         scale, index = self.scale, self.index
-        if np.ndim(scale):
+        if np.ndim(scale) and isinstance(matrix, Kronecker):
+            matrix, scale = compose(matrix, sp.diags_array(scale, format="csr")), 1.0
+        elif np.ndim(scale):
             matrix, scale = scale_columns(matrix, scale), 1.0
         if self.matrix is not None:
-            matrix = matrix @ self.matrix
+            matrix = compose(matrix, self.matrix)
         elif index is not None and np.bincount(index, minlength=1).max() > 1:
             index, place = np.unique(index, return_inverse=True)
-            matrix = matrix @ selector(place, len(index))
+            matrix = compose(matrix, selector(place, len(index)))
         return Block(self.source, index, matrix, scale)
 
     def triplets(self) -> tuple[Array, Array, Array]:
@@ -140,12 +145,12 @@ class Block:
         scale = np.broadcast_to(self.scale, self.size)
         if self.matrix is None:
             return np.arange(self.size), self.entries, scale
-        if sp.issparse(self.matrix):
-            stored = self.matrix.tocoo()
-            rows, columns, values = stored.row, stored.col, stored.data
-        else:
+        if isinstance(self.matrix, np.ndarray):
             rows, columns = np.nonzero(self.matrix)
             values = self.matrix[rows, columns]
+        else:
+            stored = self.matrix.tocoo()
+            rows, columns, values = stored.row, stored.col, stored.data
         columns = columns if self.index is None else self.index[columns]
         return rows, columns, scale[rows] * values
 
@@ -156,10 +161,10 @@ class Block:
         if self.matrix is None:
             return self._transposed[wanted]
         place = wanted if self.index is None else self.place[wanted]
-        if sp.issparse(self.matrix):
-            rows = sp.csr_array(self.matrix[:, place].T)
-        else:
+        if isinstance(self.matrix, np.ndarray):
             rows = gather(self.matrix, place)
+        else:
+            rows = sp.csr_array(self.matrix[:, place].T)
         if np.ndim(self.scale) or self.scale != 1:
             rows = scale_columns(rows, self.scale)
         return rows if (place >= 0).all() else scale_rows(place >= 0, rows)
@@ -179,7 +184,9 @@ class Block:
     def column_norms(self) -> Array:
         matrix: Any = self.matrix
         squares = np.broadcast_to(self.scale**2, self.size)
-        if sp.issparse(matrix):
+        if isinstance(matrix, Kronecker):
+            squares = matrix.squared_norms(squares)
+        elif sp.issparse(matrix):
             matrix = matrix.tocsc()
             entries = np.zeros(matrix.nnz + 1)  # the last keeps every start in range
             np.square(matrix.data, out=entries[:-1])
@@ -293,6 +300,8 @@ class Linear:
         first = self.blocks[0]
         if len(self.blocks) == 1 and first.matrix is None:
             return first.entries, first.scale
+        if any(isinstance(block.matrix, Kronecker) for block in self.blocks):
+            return None
         matrix = self.matrix(first.source.size)
         matrix.eliminate_zeros()
         if (np.diff(matrix.indptr) == 1).all():

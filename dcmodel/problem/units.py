@@ -8,6 +8,8 @@ import scipy.sparse as sp
 from dcmodel.arrays import Array, Matrix, dense, nonzeros
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
+from dcmodel.graph.cox import Cox
+from dcmodel.graph.kronecker import Kronecker
 from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.problem.penalty import Penalty, weights
@@ -78,7 +80,7 @@ def _target(atom: Atom) -> float:
     """How long a move of the atom's argument must be to matter; 0 if unknown."""
     offset, blocks = atom.argument.offset, atom.argument.blocks
     has_tails = isinstance(atom, Entrywise) and atom.function.tails
-    if has_tails or isinstance(atom, LogSumExp):
+    if has_tails or isinstance(atom, LogSumExp | Cox):
         return np.sqrt(len(offset))  # these bend within about 1 of zero
     has_intercept = any(b.matrix is None and b.size > b.source.size for b in blocks)
     if has_intercept and np.ptp(offset):
@@ -168,10 +170,14 @@ def resolution(loss: Linear, size: int) -> Array:
 def _variations(design: Linear) -> Iterator[tuple[int, float]]:
     """Entries whose columns may be nearly constant, and by how much those vary."""
     for block in design.blocks if design.is_affine else ():
-        if (X := block.matrix) is not None and X.shape[0] > 1:
+        X, copies = block.matrix, 1
+        if isinstance(X, Kronecker):
+            X, copies = X.factor if X.inner is None else None, X.copies
+        if X is not None and X.shape[0] > 1:
             for k in _maybe_flat(X):
                 column = dense(X[:, [k]])
-                yield block.entries[k], column.std() / np.abs(column).max()
+                for entry in block.entries[k * copies : (k + 1) * copies]:
+                    yield entry, column.std() / np.abs(column).max()
 
 
 def _maybe_flat(X: Matrix) -> Array:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, dense
 from dcmodel.graph.atoms import Entrywise
+from dcmodel.graph.kronecker import Kronecker
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.problem.penalty import weights
 from dcmodel.problem.units import resolution
@@ -39,6 +40,8 @@ def _reduce(block: Block, widest: int) -> Block:
     if m > widest or n < _TALL * m or n * m < _SMALL:
         return block
     matrices: list[Matrix] = [b.matrix for b in design.blocks]
+    if any(isinstance(matrix, Kronecker) for matrix in matrices):
+        return block
     if any(sp.issparse(matrix) and matrix.nnz < n * m / _SPARSE for matrix in matrices):
         return block
     weight = weights(block)

@@ -1,6 +1,6 @@
-"""The cvxpy atoms that carry penalties.
+"""The cvxpy atoms that carry penalties, and the losses that cvxpy has no atom for.
 
-None has a cone form, and none needs one: the split replaces a penalty by g - h, and h
+No penalty has a cone form, and none needs one: the split replaces it by g - h, and h
 is only ever linearised.
 """
 
@@ -12,6 +12,8 @@ from cvxpy.atoms.atom import Atom
 
 from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
+from dcmodel.terms.cox import Risks, RiskSets
+from dcmodel.terms.custom_loss import SampleLoss
 from dcmodel.terms.formulas import ExcessOf, Formula
 
 
@@ -19,6 +21,7 @@ class NumericAtom(Atom):
     """A nonnegative function of its first argument; the others are constants."""
 
     convex = False
+    role = "penalty"
 
     def sign_from_args(self) -> tuple[bool, bool]:
         return True, False
@@ -41,7 +44,7 @@ class NumericAtom(Atom):
     def graph_implementation(self, *_: Any) -> None:
         raise ModelError(
             f"cvxpy cannot solve a problem that holds {self.name()}; "
-            "give it to dc.Model as the penalty."
+            f"give it to dc.Model as the {self.role}."
         )
 
 
@@ -134,13 +137,72 @@ class TopSum(Trimmed):
         return f"sum_largest({self.args[0].name()}, {self.args[1].name()})"
 
 
+class LossAtom(NumericAtom):
+    """A smooth convex function of the predictions, of any sign and monotonicity."""
+
+    convex = True
+    role = "loss"
+
+    def __init__(self, pred: cp.Expression, function: Any) -> None:
+        self.function = function
+        super().__init__(pred)
+
+    def get_data(self) -> list[Any]:
+        return [self.function]
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return False, False
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+
+class CoxLoss(LossAtom):
+    function: RiskSets
+
+    def shape_from_args(self) -> tuple[int, ...]:
+        return ()
+
+    def numeric(self, values: list[Array]) -> float:
+        return Risks(self.function, np.ravel(values[0])).value
+
+    def name(self) -> str:
+        return f"cox_loss({self.args[0].name()})"
+
+
+class CustomLoss(LossAtom):
+    """The user's loss of each prediction."""
+
+    function: SampleLoss
+
+    def shape_from_args(self) -> tuple[int, ...]:
+        return self.args[0].shape
+
+    def numeric(self, values: list[Array]) -> Array:
+        return self.function.value(np.asarray(values[0], float))
+
+    def name(self) -> str:
+        return f"custom_loss({self.args[0].name()})"
+
+
+def in_cone_form(e: cp.Expression) -> cp.Expression:
+    """The expression with each loss written in cvxpy's own atoms."""
+    args = [in_cone_form(arg) for arg in e.args]
+    if isinstance(e, CoxLoss):
+        return e.function.cone_form(cp.vec(args[0], order="C"))
+    if isinstance(e, CustomLoss):
+        raise ModelError(f"{e} has no cone form, so no cvxpy problem can hold it.")
+    is_same = all(new is old for new, old in zip(args, e.args, strict=True))
+    return e if is_same else e.copy(args)
+
+
 def without_cone_form(expression: cp.Expression) -> cp.Expression | None:
-    """A subexpression that a convex solver could not be given, if there is one."""
+    """A penalty that a convex solver could not be given, if there is one."""
     seen: set[int] = set()
     waiting = [expression]
     while waiting:
         node = waiting.pop()
-        if isinstance(node, NumericAtom) and not node.is_constant():
+        if isinstance(node, Folded | Trimmed) and not node.is_constant():
             return node
         waiting += [arg for arg in node.args if id(arg) not in seen]
         seen.update(map(id, node.args))

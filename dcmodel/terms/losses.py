@@ -1,21 +1,34 @@
-"""The common losses, as ordinary convex cvxpy expressions.
+"""The losses, as convex cvxpy expressions.
 
 Each is a mean over the samples, so that a penalty's parameters keep their meaning
-as n changes. The helpers add only checks: the same formula typed by hand gives the
-same model.
+as n changes. But for Cox's and a user's own, the helpers add only checks: the same
+formula typed by hand gives the same model.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
+from numpy.typing import ArrayLike
 
+from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
-
-Array = NDArray[np.float64]
-Shape = tuple[int, ...]
+from dcmodel.terms.atoms import CoxLoss, CustomLoss
+from dcmodel.terms.cox import RiskSets
+from dcmodel.terms.custom_loss import SampleLoss
+from dcmodel.terms.data import (
+    aligned,
+    column,
+    durations,
+    expression_of,
+    label_codes,
+    numbers,
+    setting_of,
+    shares,
+    signs_of,
+    weights_of,
+)
 
 
 def squared_loss(
@@ -32,7 +45,8 @@ def squared_loss(
         Predictions, such as ``X @ w + b``. A scalar predicts every sample.
     y : array-like or cvxpy.Parameter
         Targets, shaped like `pred`; (n,) and (n, 1) are interchangeable. The mean
-        runs over all the entries of a matrix.
+        runs over all the entries of a matrix, so its sum of squares is divided by 2nk.
+        Multiply by k for the 2n of scikit-learn's ``MultiTaskLasso``.
     sample_weight : array-like of shape (n,), optional
         Nonnegative weights of the rows. They are divided by their sum.
 
@@ -49,7 +63,7 @@ def squared_loss(
     residual = _residual(pred, y)
     if sample_weight is None:
         return cp.sum_squares(residual) / (2 * residual.size)
-    roots = np.sqrt(_weights(sample_weight, residual.shape))
+    roots = np.sqrt(shares(sample_weight, residual.shape))
     return cp.sum_squares(cp.multiply(roots, residual)) / 2
 
 
@@ -76,7 +90,7 @@ def huber_loss(
     cvxpy.Expression
         A scalar, convex when `pred` is affine.
     """
-    delta, value = _setting(delta, "delta")
+    delta, value = setting_of(delta, "delta")
     if value is not None and value <= 0:
         raise ModelError(f"delta must be positive, but it is {value:g}.")
     if isinstance(delta, cp.Parameter) and not delta.is_nonneg():
@@ -107,7 +121,7 @@ def quantile_loss(
     cvxpy.Expression
         A scalar, convex when `pred` is affine.
     """
-    quantile, value = _setting(quantile, "quantile")
+    quantile, value = setting_of(quantile, "quantile")
     if value is not None and not 0 < value < 1:
         raise ModelError(
             f"quantile must lie strictly between 0 and 1, but it is {value:g}."
@@ -141,7 +155,7 @@ def poisson_loss(
     cvxpy.Expression
         A scalar, convex when `pred` is affine. It may be negative.
     """
-    pred, counts = _aligned(pred, y)
+    pred, counts = aligned(pred, y)
     known = counts.value if isinstance(counts, cp.Expression) else counts
     if known is not None and np.min(known) < 0:
         raise ModelError(
@@ -174,7 +188,7 @@ def logistic_loss(
     ModelError
         If the labels are coded in any other way, or the shapes disagree.
     """
-    pred, signs = _aligned(pred, _signs(y))
+    pred, signs = aligned(pred, signs_of(y))
     return _mean(cp.logistic(cp.multiply(-signs, pred)), sample_weight)
 
 
@@ -195,114 +209,159 @@ def hinge_loss(
     cvxpy.Expression
         A scalar, convex when `pred` is affine.
     """
-    pred, signs = _aligned(pred, _signs(y))
+    pred, signs = aligned(pred, signs_of(y))
     return _mean(cp.pos(1 - cp.multiply(signs, pred)), sample_weight)
+
+
+def multinomial_loss(
+    scores: cp.Expression, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> cp.Expression:
+    """Mean of log Σₖ exp(scores[i, k]) − scores[i, yᵢ]: the cross-entropy.
+
+    Parameters
+    ----------
+    scores : cvxpy expression of shape (n, classes)
+        Such as ``X @ W + b``, with a column for each class in ``np.unique(y)``.
+    y : array-like of shape (n,)
+        Labels, such as numbers or strings.
+    sample_weight : array-like of shape (n,), optional
+        As in `squared_loss`.
+
+    Returns
+    -------
+    cvxpy.Expression
+        A scalar, convex when `scores` is affine.
+
+    Raises
+    ------
+    ModelError
+        If there is only one class, a label is missing, or the shapes disagree.
+    """
+    scores, codes = expression_of(scores, "scores"), label_codes(y, "y")
+    classes = codes.max(initial=0) + 1
+    if classes < 2:
+        raise ModelError(
+            "y has only one class, but multinomial_loss needs two or more."
+        )
+    if scores.shape != (len(codes), classes):
+        raise ModelError(
+            f"scores has shape {scores.shape}, but y has {len(codes)} samples of "
+            f"{classes} classes. Give a row per sample and a column per class."
+        )
+    weights = shares(
+        np.ones(len(codes)) if sample_weight is None else sample_weight, codes.shape
+    )
+    own = np.zeros(scores.shape)
+    own[np.arange(len(codes)), codes] = weights
+    return weights @ cp.log_sum_exp(scores, axis=1) - cp.sum(cp.multiply(own, scores))
+
+
+def cox_loss(
+    pred: cp.Expression,
+    time: ArrayLike,
+    event: ArrayLike,
+    *,
+    strata: ArrayLike | None = None,
+    ties: str = "efron",
+    sample_weight: ArrayLike | None = None,
+) -> cp.Expression:
+    """Σ over the events i of log Σⱼ exp(predⱼ) − predᵢ, over n: Cox's loss.
+
+    That is minus the log partial likelihood, over n. j runs over the samples still at
+    risk at the time of i, which include those censored at that time.
+
+    Parameters
+    ----------
+    pred : cvxpy expression of shape (n,)
+        The log relative hazards, such as ``X @ w``. An intercept has no effect.
+    time : array-like of shape (n,)
+        When each sample had its event, or was censored. Only the order matters.
+    event : array-like of shape (n,)
+        1 or True for an event; 0 or False for a censored sample.
+    strata : array-like of shape (n,), optional
+        Labels. Each stratum has its own baseline hazard, and so its own risk sets.
+    ties : {"efron", "breslow"}
+        The approximation for events at one time.
+    sample_weight : array-like of shape (n,), optional
+        Nonnegative case weights, as in R's ``coxph``. Their sum takes the place of n.
+
+    Returns
+    -------
+    cvxpy.Expression
+        A scalar, convex when `pred` is affine. Give it to a `Model`; cvxpy's own
+        solvers can take it only through `Model.subproblem`.
+
+    Raises
+    ------
+    ModelError
+        If there are no events, a time is not a finite number, or the shapes disagree.
+    """
+    pred = expression_of(pred, "pred")
+    if ties not in ("efron", "breslow"):
+        raise ModelError(f"ties must be 'efron' or 'breslow', but it is {ties!r}.")
+    if pred.shape[1:] not in ((), (1,)):
+        raise ModelError(f"pred must be a vector, but it has shape {pred.shape}.")
+    n = pred.size
+    times = column(durations(time), n, "time")
+    advice = "Use 1 or True for an event, and 0 or False for a censored sample."
+    events = column(numbers(event, "event", advice), n, "event")
+    if len(others := events[(events != 0) & (events != 1)]):
+        raise ModelError(f"event holds {others[0]:g}. {advice}")
+    weights = np.ones(n) if sample_weight is None else weights_of(sample_weight, n)
+    if not events @ weights:
+        raise ModelError(
+            "There are no events: every sample is censored, or has no weight."
+        )
+    codes = np.zeros(n, int) if strata is None else label_codes(strata, "strata")
+    codes = column(codes, n, "strata")
+    return CoxLoss(pred, RiskSets(times, events == 1, codes, weights, ties == "efron"))
+
+
+def custom_loss(
+    pred: cp.Expression,
+    value: Callable[[Array], Array],
+    slope: Callable[[Array], Array],
+    curvature: Callable[[Array], Array] | None = None,
+) -> cp.Expression:
+    """Mean of fᵢ(predᵢ), for convex functions fᵢ of your own with continuous slopes.
+
+    The functions are checked at predictions of either sign from 1e-4 to 1e6, wherever
+    they do not overflow: convexity, `slope` against `value`, `curvature` against
+    `slope`, and no kinks.
+
+    Parameters
+    ----------
+    pred : cvxpy expression
+        Affine, such as ``X @ w + b``.
+    value, slope : callable
+        From the whole array of predictions to that of fᵢ(predᵢ), and of fᵢ'(predᵢ).
+        They may use the targets.
+    curvature : callable, optional
+        The same for fᵢ''. By default it is found from differences of `slope`.
+
+    Returns
+    -------
+    cvxpy.Expression
+        A scalar. It has no cone form, so only a `Model` can minimise it.
+
+    Examples
+    --------
+    >>> w, X, y = cp.Variable(2), np.eye(2), np.array([1.0, 3.0])
+    >>> log_cosh = custom_loss(
+    ...     X @ w, lambda u: np.logaddexp(u - y, y - u), lambda u: np.tanh(u - y)
+    ... )
+    """
+    pred = expression_of(pred, "pred")
+    function = SampleLoss(value, slope, curvature, pred.shape)
+    return _mean(CustomLoss(pred, function), None)
 
 
 def _mean(terms: cp.Expression, sample_weight: ArrayLike | None) -> cp.Expression:
     if sample_weight is None:
         return cp.sum(terms) / terms.size
-    return cp.sum(cp.multiply(_weights(sample_weight, terms.shape), terms))
+    return cp.sum(cp.multiply(shares(sample_weight, terms.shape), terms))
 
 
 def _residual(pred: cp.Expression, y: Any) -> cp.Expression:
-    pred, y = _aligned(pred, y)
+    pred, y = aligned(pred, y)
     return pred - y
-
-
-def _aligned(pred: Any, y: Any) -> tuple[cp.Expression, Any]:
-    """Give pred and y one shape, where cvxpy would broadcast a column to n × n."""
-    if not isinstance(pred, cp.Expression):
-        pred = cp.Constant(_numbers(pred, "pred"))
-    if not isinstance(y, cp.Expression):
-        y = _numbers(y, "y")
-    elif y.variables():
-        raise ModelError(
-            "y must be data or a cp.Parameter, but it contains a variable. "
-            "The order of the arguments is (pred, y)."
-        )
-    elif y.value is not None:
-        _numbers(y.value, "y")
-
-    if pred.shape == y.shape:
-        return pred, y
-    if pred.shape == ():
-        return cp.promote(pred, y.shape), y
-    if _without_column(pred.shape) == _without_column(y.shape):
-        return pred, y.reshape(pred.shape, order="F")
-    raise ModelError(
-        f"pred has shape {pred.shape} but y has shape {y.shape}. "
-        "Give one target for each prediction."
-    )
-
-
-def _without_column(shape: Shape) -> Shape:
-    """Identify (n, 1) with (n,), and a scalar with (1,)."""
-    return shape[:1] if shape[1:] == (1,) else shape or (1,)
-
-
-def _weights(sample_weight: ArrayLike, shape: Shape) -> Array:
-    """Spread the rows' weights over an array of this shape that sums to 1."""
-    weights = _numbers(sample_weight, "sample_weight")
-    rows = shape[0] if shape else 1
-    if _without_column(weights.shape) != (rows,):
-        raise ModelError(
-            f"sample_weight has shape {weights.shape}, but there are {rows} samples. "
-            "Give one weight for each."
-        )
-    if weights.min() < 0:
-        raise ModelError(
-            "sample_weight must be nonnegative, "
-            f"but its least entry is {weights.min():g}."
-        )
-    if not weights.any():
-        raise ModelError("sample_weight is all zero. Give some sample a weight.")
-    spread = np.repeat(weights / weights.max(), np.prod(shape[1:], dtype=int))
-    return (spread / spread.sum()).reshape(shape)
-
-
-def _signs(y: ArrayLike) -> Array:
-    """Recode binary labels as ±1."""
-    advice = "Recode the labels, for example as y == positive_class."
-    labels = _numbers(y, "y", advice)
-    found = np.unique(labels)
-    if not (np.isin(found, (0, 1)).all() or np.isin(found, (-1, 1)).all()):
-        shown = ", ".join(f"{label:g}" for label in found[:5])
-        raise ModelError(
-            "y must hold the labels 0 and 1, -1 and +1, or booleans, but it holds "
-            f"{shown}{', ...' if found.size > 5 else ''}. {advice}"
-        )
-    return np.where(labels == 1, 1.0, -1.0)
-
-
-def _setting(setting: Any, name: str) -> tuple[Any, float | None]:
-    """Return a scalar for cvxpy, and its present value unless it is unset."""
-    is_parameter = isinstance(setting, cp.Parameter)
-    scalar = setting if is_parameter else _numbers(setting, name)
-    if scalar.shape != ():
-        raise ModelError(f"{name} must be a scalar, but it has shape {scalar.shape}.")
-    if not is_parameter:
-        return float(scalar), float(scalar)
-    if setting.value is None:
-        return setting, None
-    return setting, float(_numbers(setting.value, name))
-
-
-def _numbers(data: Any, name: str, advice: str = "") -> Array:
-    """Copy a list, array or pandas object into a finite float64 array."""
-    if isinstance(data, cp.Expression):
-        raise ModelError(f"{name} must be given as numbers, not as a cvxpy expression.")
-    refusal = f"{name} must be an array of real numbers. {advice}".strip()
-    try:
-        array = data.toarray() if sparse.issparse(data) else np.asarray(data)
-        # astype would parse strings, count days and drop imaginary parts.
-        if array.dtype.kind not in "biufO":
-            raise TypeError(f"its dtype is {array.dtype}")
-        array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ModelError(refusal) from error
-    if array.size == 0:
-        raise ModelError(f"{name} is empty.")
-    if np.ma.is_masked(data) or not np.isfinite(array).all():
-        raise ModelError(f"{name} contains NaN, infinity or a missing value.")
-    return array

@@ -1,0 +1,169 @@
+"""Cox's partial likelihood by running sums: sort once, then O(n) for each vector."""
+
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg.lapack import dtbtrs
+
+from dcmodel.arrays import Array, nonzeros
+
+
+class RiskSets:
+    """Minus the log partial likelihood, as Σₑ cₑ log Sₑ - Σᵢ δᵢwᵢuᵢ, over Σᵢ wᵢ.
+
+    The samples of each stratum are sorted from the last time to the first, with the
+    censored before the events of their time. A risk set is then all the samples so
+    far, and its sum of wᵢ exp(uᵢ) is a running sum T. For events tied in the places
+    a + 1 to b, Breslow's Sₑ is T[b], and Efron's run evenly from T[b] towards T[a].
+    """
+
+    def __init__(
+        self, time: Array, event: Array, strata: Array, weight: Array, efron: bool
+    ) -> None:
+        self.size = len(time)
+        order = np.lexsort((event, -time, strata))
+        self.order = order = order[weight[order] > 0]
+        time, event, self.strata = time[order], event[order], strata[order]
+        self.log_weight, weight = np.log(weight[order]), weight[order] / weight.sum()
+        self.is_first = np.r_[True, np.diff(self.strata) != 0]
+        self.events = events = nonzeros(event)
+        self.observed = weight * event
+
+        differs = self.is_first | np.r_[True, np.diff(time) != 0]
+        starts = nonzeros((differs | ~np.roll(event, 1))[events])
+        tied = np.diff(np.r_[starts, len(events)])
+        self.first = first = events[starts].repeat(tied)  # a + 1, for each event
+        self.last = first + tied.repeat(tied) - 1  # b
+        self.count = (np.add.reduceat(weight[events], starts) / tied).repeat(tied)
+        gone = efron * (events - first) / tied.repeat(tied)
+        # Sₑ = at_last * T[b] + at_before * T[a], where a stratum starts with T[a] = 0.
+        self.at_last, self.at_before = 1 - gone, gone * ~self.is_first[first]
+
+    def cone_form(self, u: cp.Expression) -> cp.Expression:
+        """The same function, in cvxpy's own atoms."""
+        u, place = u[self.order], np.arange(len(self.order))
+        rank = place - np.maximum.accumulate(place * self.is_first)
+        running = _running_log_sums(u + self.log_weight, rank)
+        shares = np.array([self.at_last, self.at_before])
+        sums = _log_sums(running, np.array([self.last, self.first - 1]), shares)
+        return self.count @ sums - self.observed @ u
+
+
+class Risks:
+    """The running sums at one u, each in units of its largest term: none overflows."""
+
+    def __init__(self, sets: RiskSets, u: Array) -> None:
+        self.sets, self.u = sets, u[sets.order]
+        log_terms = self.u + sets.log_weight
+        # Complex numbers are ordered by real part first, so each stratum starts afresh.
+        keyed = sets.strata.astype(complex)
+        keyed.imag = log_terms
+        self.log_unit = np.maximum.accumulate(keyed).imag
+        self.terms = np.exp(log_terms - self.log_unit)
+        # T[i] = carried[i] * T[i - 1] + terms[i] is a bidiagonal system.
+        self.carried = np.zeros(len(log_terms))
+        np.exp(-np.diff(self.log_unit), out=self.carried[1:], where=~sets.is_first[1:])
+        self._bands = np.ones((2, len(log_terms)), order="F")
+        self._bands[1, :-1] = -self.carried[1:]
+        self.running = self._accumulated(self.terms)
+        units = self.log_unit[sets.first - 1] - self.log_unit[sets.last]
+        self._at_before = sets.at_before * np.exp(np.minimum(units, 0.0))
+        self.sums = self._at_events(self.running)
+
+    def _accumulated(self, terms: Array, backwards: bool = False) -> Array:
+        """Running sums along the last axis; backwards is the transposed map."""
+        if not terms.size:
+            return terms
+        return dtbtrs(self._bands, terms.T, "L", "T" if backwards else "N", "U")[0].T
+
+    def _at_events(self, running: Array) -> Array:
+        sums = running.take(self.sets.last, -1)
+        if self._at_before.any() or (self.sets.at_last < 1).any():
+            sums *= self.sets.at_last
+            sums += running.take(self.sets.first - 1, -1) * self._at_before
+        return sums
+
+    def _spread(self, factors: Array) -> Array:
+        """Σₑ factors[e] * (each sample's term in Sₑ), along the last axis."""
+        sets, count = self.sets, len(self.sums)
+        entries = np.c_[sets.at_last, self._at_before].ravel()
+        places = np.c_[sets.last, np.maximum(sets.first - 1, 0)].ravel()
+        rows = 2 * np.arange(count + 1)
+        reads = sp.csr_array((entries, places, rows), (count, len(self.terms)))
+        return self.terms * self._accumulated(factors @ reads, backwards=True)
+
+    def _unsorted(self, values: Array) -> Array:
+        whole = np.zeros((*values.shape[:-1], self.sets.size))
+        whole[..., self.sets.order] = values
+        return whole
+
+    @property
+    def value(self) -> float:
+        sets = self.sets
+        # Measured from the unit of its tie, a term is large only if it fits badly.
+        below = self.log_unit[sets.last] - self.u[sets.events]
+        return sets.count @ np.log(self.sums) + sets.observed[sets.events] @ below
+
+    @cached_property
+    def expected(self) -> Array:
+        """Each sample's expected number of events, over the total weight."""
+        return self._unsorted(self._spread(self.sets.count / self.sums))
+
+    @cached_property
+    def observed(self) -> Array:
+        return self._unsorted(self.sets.observed)
+
+    def means(self, rows: Array) -> Array:
+        """The mean of each row over each event's risk set, weighted by the hazards."""
+        terms = rows.take(self.sets.order, -1) * self.terms
+        return self._at_events(self._accumulated(terms)) / self.sums
+
+    def curved(self, rows: Array) -> Array:
+        """rows @ the Hessian, which is a sum of covariances over the risk sets."""
+        factors = self.means(rows) * (self.sets.count / self.sums)
+        return rows * self.expected - self._unsorted(self._spread(factors))
+
+    def margins(self) -> tuple[sp.csr_array, Array]:
+        """Forms u[i] - u[j], none of which falls on a ray that never raises the loss.
+
+        On such a ray each event is ahead of its whole risk set. It is enough to compare
+        a sample with the last event that it was at risk for. With each form comes how
+        negligible j has become in the risk set of i, as a logarithm.
+        """
+        sets, place = self.sets, np.arange(len(self.u))
+        ends = np.unique(sets.last)
+        following = np.searchsorted(ends, place, side="right")
+        j = place[following < len(ends)]
+        i = ends[following[j]]
+        i, j = np.array([i, j])[:, sets.strata[i] == sets.strata[j]]
+        log_sums = self.log_unit + np.log(self.running)
+        behind = np.where(np.isin(j, ends), log_sums[j], self.u[j] + sets.log_weight[j])
+        is_tied = np.isin(j, sets.events) & ~np.isin(j, ends)  # so it must keep level
+        identity = sp.eye_array(sets.size, format="csr")
+        forms = identity[sets.order[i]] - identity[sets.order[j]]
+        return forms, np.where(is_tied, 0.0, log_sums[i] - behind)
+
+
+def _log_sums(u: cp.Expression, places: Array, shares: Array) -> cp.Expression:
+    """log Σ shares * exp(u[places]) down two rows, where the second share may be 0."""
+    is_single = shares[1] == 0  # then the first term is written as its two halves
+    places = np.where(is_single, places[0], places)
+    shares = np.where(is_single, shares[0] / 2, shares)
+    return cp.log_sum_exp(u[places] + np.log(shares), axis=0)
+
+
+def _running_log_sums(u: cp.Expression, rank: Array) -> cp.Expression:
+    """log Σ exp(u) so far, starting afresh where the rank is 0.
+
+    Summing neighbours in pairs, and recursing on the pairs, needs O(n) cones.
+    """
+    is_odd, place = rank % 2 == 1, np.arange(len(rank))
+    if not len(odd := nonzeros(is_odd)):
+        return u
+    pairs = cp.log_sum_exp(u[np.array([odd - 1, odd])], axis=0)
+    known = cp.hstack([u, _running_log_sums(pairs, rank[odd] // 2)])
+    whole_pairs = np.where(rank > 0, len(rank) + is_odd.cumsum() - 1, place)
+    shares = np.array([np.ones(len(rank)), (rank > 0) & ~is_odd])
+    return _log_sums(known, np.array([whole_pairs, place]), shares)
