@@ -10,6 +10,7 @@ import numpy as np
 
 from dcmodel.arrays import Array, Matrix, dense, scale_columns
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
+from dcmodel.graph.cox import Cox
 from dcmodel.problem.operators import Columns
 from dcmodel.terms.functions import Square
 
@@ -129,6 +130,6 @@ def smooth_loss(atom: Any, weight: Array) -> SmoothLoss | None:
     match atom:
         case Entrywise() if atom.function.everywhere:
             return PerSample(atom, weight)
-        case Quadratic() | LogSumExp():
+        case Quadratic() | LogSumExp() | Cox():
             return Joint(atom, weight)
     return None

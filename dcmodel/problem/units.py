@@ -172,7 +172,7 @@ def _variations(design: Linear) -> Iterator[tuple[int, float]]:
     for block in design.blocks if design.is_affine else ():
         X, copies = block.matrix, 1
         if isinstance(X, Kronecker):
-            X, copies = X.factor if X.inner is None else None, X.copies
+            copies, X = X.copies, X.factor if X.inner is None else None
         if X is not None and X.shape[0] > 1:
             for k in _maybe_flat(X):
                 column = dense(X[:, [k]])

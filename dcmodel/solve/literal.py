@@ -17,6 +17,7 @@ from dcmodel.solve.polish import finished
 from dcmodel.solve.scaled import FAR, PROXIMAL, ScaledProblem, unbounded
 from dcmodel.solve.workspace import Workspace
 from dcmodel.structure.declaration import Declaration
+from dcmodel.terms.atoms import LossAtom
 
 
 def subproblem(declaration: Declaration, problem: Problem, piece: Piece) -> cp.Problem:
@@ -44,7 +45,8 @@ def _frozen(e: cp.Expression) -> cp.Expression:
         return e if isinstance(e, cp.Constant) else cp.Constant(e.value)
     args = [_frozen(arg) for arg in e.args]
     unchanged = all(new is old for new, old in zip(args, e.args, strict=True))
-    return e if unchanged else e.copy(args)
+    e = e if unchanged else e.copy(args)
+    return e.cone_form() if isinstance(e, LossAtom) else e
 
 
 class Literal(Backend):

@@ -156,6 +156,10 @@ class LossAtom(NumericAtom):
     def is_incr(self, idx: int) -> bool:
         return False
 
+    def cone_form(self) -> cp.Expression:
+        """The same function in cvxpy's own atoms."""
+        raise ModelError(f"{self} has no cone form, so no cvxpy problem can hold it.")
+
 
 class CoxLoss(LossAtom):
     function: RiskSets
@@ -168,6 +172,9 @@ class CoxLoss(LossAtom):
 
     def name(self) -> str:
         return f"cox_loss({self.args[0].name()})"
+
+    def cone_form(self) -> cp.Expression:
+        return self.function.cone_form(cp.vec(self.args[0], order="C"))
 
 
 class CustomLoss(LossAtom):
@@ -183,17 +190,6 @@ class CustomLoss(LossAtom):
 
     def name(self) -> str:
         return f"custom_loss({self.args[0].name()})"
-
-
-def in_cone_form(e: cp.Expression) -> cp.Expression:
-    """The expression with each loss written in cvxpy's own atoms."""
-    args = [in_cone_form(arg) for arg in e.args]
-    if isinstance(e, CoxLoss):
-        return e.function.cone_form(cp.vec(args[0], order="C"))
-    if isinstance(e, CustomLoss):
-        raise ModelError(f"{e} has no cone form, so no cvxpy problem can hold it.")
-    is_same = all(new is old for new, old in zip(args, e.args, strict=True))
-    return e if is_same else e.copy(args)
 
 
 def without_cone_form(expression: cp.Expression) -> cp.Expression | None:

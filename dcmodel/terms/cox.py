@@ -22,11 +22,11 @@ class RiskSets:
     def __init__(
         self, time: Array, event: Array, strata: Array, weight: Array, efron: bool
     ) -> None:
-        self.size = len(time)
+        self.size, self.total = len(time), weight.sum()
         order = np.lexsort((event, -time, strata))
         self.order = order = order[weight[order] > 0]
         time, event, self.strata = time[order], event[order], strata[order]
-        self.log_weight, weight = np.log(weight[order]), weight[order] / weight.sum()
+        self.log_weight, weight = np.log(weight[order]), weight[order] / self.total
         self.is_first = np.r_[True, np.diff(self.strata) != 0]
         self.events = events = nonzeros(event)
         self.observed = weight * event
@@ -114,6 +114,17 @@ class Risks:
     @cached_property
     def observed(self) -> Array:
         return self._unsorted(self.sets.observed)
+
+    @property
+    def log_hazards(self) -> Array:
+        """What each sample's event adds to its stratum's cumulative baseline hazard.
+
+        It is a logarithm, and so -inf for a censored sample.
+        """
+        sets, logs = self.sets, np.full(self.sets.size, -np.inf)
+        steps = np.log(sets.total * sets.count / self.sums) - self.log_unit[sets.last]
+        logs[sets.order[sets.events]] = steps
+        return logs
 
     def means(self, rows: Array) -> Array:
         """The mean of each row over each event's risk set, weighted by the hazards."""

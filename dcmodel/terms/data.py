@@ -144,7 +144,7 @@ def label_codes(labels: Any, name: str) -> Array:
     missing = ModelError(f"{name} contains NaN or a missing value.")
     try:
         is_missing = (array != array) | (
-            array.dtype == object and np.equal(array, None)
+            array.dtype == object and array == np.array(None)
         )
     except TypeError:  # pandas' NA has no truth value
         raise missing from None

@@ -84,8 +84,8 @@ def _members(groups: Any, shape: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def _is_listing(value: Any) -> bool:
-    is_text = isinstance(value, str | bytes)
-    return isinstance(value, Collection) and not is_text and getattr(value, "ndim", 1)
+    is_single = isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0
+    return isinstance(value, Collection) and not is_single
 
 
 def _listed(groups: list[Any], count: int) -> tuple[Array, Array]:

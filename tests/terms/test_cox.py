@@ -54,7 +54,7 @@ def test_the_value_and_the_cone_form_follow_the_definition(options, scale):
     loss = dc.cox_loss(u, TIME, EVENT, **options)
     expected = by_definition(u.value, **options)
     assert loss.value == pytest.approx(expected, rel=1e-12)
-    assert loss.function.cone_form(u).value == pytest.approx(expected, rel=1e-12)
+    assert loss.cone_form().value == pytest.approx(expected, rel=1e-12)
 
 
 @every_kind
@@ -97,6 +97,8 @@ def test_a_constrained_fit_is_certified_and_pickles():
     model = dc.Model(loss, dc.mcp(w, 0.1), [cp.sum(w) == 0, cp.norm(w) <= 0.5])
     result = model.solve()
     assert result.certificate.verdict == "stationary"
+    (piece,) = model.active_pieces(result)
+    assert model.subproblem(piece).solve() == pytest.approx(result.objective, rel=1e-6)
     assert pickle.loads(pickle.dumps(model)).solve().objective == result.objective
 
 
@@ -130,3 +132,9 @@ def test_durations_and_columns_are_read_as_plain_vectors():
         X[:, :1], days, pd.DataFrame(EVENT), strata=pd.Categorical(STRATA)
     )
     assert held.value == dc.cox_loss(X[:, 0], TIME, EVENT, strata=STRATA).value
+
+
+def test_breslows_hazard_steps_are_one_over_the_risk_sets_sums():
+    sets = dc.cox_loss(X[:, 0], TIME, EVENT, ties="breslow").function
+    sums = (TIME[:, None] <= TIME) @ np.exp(X[:, 0])
+    assert np.exp(Risks(sets, X[:, 0]).log_hazards) == pytest.approx(EVENT / sums)

@@ -12,6 +12,7 @@ from dcmodel.terms.losses import (
     hinge_loss,
     huber_loss,
     logistic_loss,
+    multinomial_loss,
     poisson_loss,
     quantile_loss,
     squared_loss,
@@ -244,3 +245,27 @@ def test_the_quantile_must_lie_inside_the_unit_interval(quantile):
 def test_counts_must_be_nonnegative():
     with pytest.raises(ModelError, match="nonnegative"):
         poisson_loss(cp.Variable(2), [1, -1])
+
+
+@with_and_without_weights
+def test_multinomial_loss_is_the_cross_entropy(weights):
+    scores, y = np.c_[SCORES, COUNTS, LABELS], np.array(list("cab") * 4)
+    chances = special.softmax(scores, axis=1)
+    expected = metrics.log_loss(y, chances, sample_weight=weights)
+    loss = multinomial_loss(at(scores), list(y), sample_weight=weights)
+    assert loss.value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [
+        ([1] * N, "one class"),
+        (LABELS, "12 samples of 2 classes"),
+        ([0, 1, np.nan] * 4, "NaN"),
+        (np.ma.masked_equal([0, 1, 2] * 4, 2), "missing"),
+        (np.eye(3)[[0, 1, 2] * 4], "vector of labels"),
+    ],
+)
+def test_multinomial_loss_names_bad_labels(y, cause):
+    with pytest.raises(ModelError, match=cause):
+        multinomial_loss(cp.Variable((N, 3)), y)
