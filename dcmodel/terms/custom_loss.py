@@ -129,7 +129,7 @@ class _Grid:
         self.value, self.slope = np.where(self.is_sound, [value, slope], np.nan)
         self.noise = 1e-12 * (np.abs(self.value) + np.abs(value[count]))
         steepness = np.abs(self.slope) + 1e-3 * np.abs(slope[count])
-        self.slack = (_SLACK + 1e-15 * self.u**2) * steepness
+        self.slack = _slack(self.u) * steepness
 
     def check(self) -> None:
         """A convex function's chords rise, and lie between the slopes at their ends."""
@@ -166,14 +166,17 @@ class _Grid:
             goes_left = slope - left > right - slope
             low, left = np.where(goes_left, [low, left], [middle, slope])
             high, right = np.where(goes_left, [middle, slope], [high, right])
-            jumps = right - left > np.maximum(0.9 * before, _SLACK * np.abs(slope))
-            if not (right - left > _SLACK * np.abs(slope)).any():
-                return
+        jumps = right - left > np.maximum(0.9 * before, _slack(low) * np.abs(slope))
         advice = "Write a kink with cvxpy's abs or maximum, and add the smooth part."
         _refuse(jumps, low, "the slope jumps, but it must be continuous", advice)
 
     def _refuse(self, where: Array, fault: str) -> None:
         _refuse(where, self.u[: len(where)], fault)
+
+
+def _slack(u: Array) -> Array:
+    """The error allowed in a slope. A ratio of Gaussian tails loses digits as u²."""
+    return _SLACK + 1e-15 * u**2
 
 
 def _outside(chord: Array, left: Array, right: Array, margin: Array) -> Array:
