@@ -194,8 +194,8 @@ class BaseModel:
         start : point, optional
             The start for the first value.
         until : callable, optional
-            Ends the path after the first `Result` for which it returns true. It must
-            not change the model's Parameters, since the path may have run ahead.
+            Ends the path after the first `Result` for which it returns true. It may
+            change other Parameters, for the values that follow.
         **options
             As for `solve`. `time_limit` is for the whole path, which it cuts short.
 
@@ -209,18 +209,13 @@ class BaseModel:
         results: list[Result] = []
         x = None if start is None else self._declaration.layout.flatten(start)
         interrupted = False
-        with Varying(self._reader, parameter, len(values)) as varying:
-            found = follow(varying, values, x, settings)
-            progress = progress_bar(values)
+        with Varying(self._reader, parameter) as varying:
+            found = follow(varying, values, x, settings, until)
             try:
-                for value, result in zip(progress, found, strict=False):
+                for result in progress_bar(found, total=len(values)):
                     results.append(result)
                     if result.status in (Status.INTERRUPTED, Status.TIME_LIMIT):
                         break
-                    if until is not None:
-                        varying.assign(value)  # which the path may have run ahead of
-                        if until(result):
-                            break
             except KeyboardInterrupt:
                 if not results:
                     raise

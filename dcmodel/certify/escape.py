@@ -41,11 +41,8 @@ def _margins(atom: Atom, u: Array) -> tuple[Matrix, Array] | None:
 
 def _is_saturated(work: Workspace, x: Array) -> bool:
     if work.smooth is not None:
-        rows = (
-            (fit.atom, fit.predictor(x)[:, None])
-            for _, fit in work.smooth.fits
-            if not fit.is_quadratic
-        )
+        pairs = zip(work.smooth.terms, work.smooth.at(x).predictors, strict=True)
+        rows = ((t.loss.atom, u.reshape(t.loss.atom.size, -1)) for t, u in pairs)
     else:
         point = Evaluation(x)
         rows = ((atom, point.rows(atom)) for atom in atoms_in(work.convex))

@@ -127,7 +127,7 @@ class Rates:
         work, loss = self.work, self.work.smooth_loss
         if not (loss and self.is_plain and len(wanted) <= _FEW_ENTRIES):
             return None
-        own = loss.sensitivity(self.x, wanted) * work.problem.resolution[wanted]
+        own = loss.at(self.x).sensitivity(wanted) * work.problem.resolution[wanted]
         return (
             own + cancelled_terms(work.problem, self.point)[wanted]
             if own.all()
@@ -150,20 +150,13 @@ class Rates:
         Active rows are priced by least squares on the entries that are free to move.
         Whatever the prices, a pass proves stationarity.
         """
-        descent, multiplier, gradient = self.axes(slopes)
-        falling, smooth = nonzeros(descent), self.work.smooth
+        descent, multiplier, _ = self.axes(slopes)
+        falling = nonzeros(descent)
         if np.isnan(multiplier):
             return BoxTest(np.inf, descent, multiplier)
         if not len(falling):
             return BoxTest(0.0, descent, multiplier)
         rate, residual = np.abs(descent[falling]), np.inf
-        g_rest = self.work.problem.combined.g_rest
-        if self.is_separable and smooth is not None and not g_rest.blocks:
-            # A lower bound on the scales is cheaper, and usually enough.
-            least = smooth.least_sensitivity(self.x, falling, gradient)
-            residual = (rate / least / self.work.problem.resolution[falling]).max()
-        if residual <= min(tolerance / 10, 100 * MARGINAL):
-            return BoxTest(float(residual), descent, multiplier)
         if len(self.rows) and (own := self._scale_without_rows(falling)) is not None:
             residual = (rate / own).max()
             if residual <= min(tolerance, MARGINAL):
@@ -183,7 +176,7 @@ class Rates:
             down = np.where(self.blocked[1], np.inf, down)
         multiplier, smooth = 0.0, work.smooth
         if smooth is not None and self.is_separable:
-            gradient = smooth.gradient(self.x, lambda g: np.minimum(up + g, down - g))
+            gradient = smooth.gradient(self.x)
         else:
             gradient, width, multiplier = self._priced(up, down, rise, fall)
             price = np.nan_to_num(multiplier)

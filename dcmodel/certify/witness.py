@@ -7,6 +7,7 @@ from dcmodel.certify.rates import Rates
 from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
+from dcmodel.problem.losses import Diagonal
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import Workspace
 
@@ -47,16 +48,15 @@ def by_valley(rates: Rates, share: float) -> Array | None:
         return None
     is_smooth = (x != 0) | (problem.gamma * q.xi == 0)
     free = nonzeros(is_smooth & (region.lower < x) & (x < region.upper))
-    fits = [(factor, fit) for factor, fit in smooth.fits if not fit.is_form]
     ridged = nonzeros(smooth.ridge[free])
-    rows = len(ridged) + sum(fit.design.size for _, fit in fits)
+    rows = len(ridged) + smooth.samples
     if not 0 < len(free) * rows * min(len(free), rows) <= _MOST_WORK:
         return None
     # A square root of the Hessian, which keeps twice as many digits as it would.
     roots = [dense(selector(ridged, len(free), smooth.ridge[free[ridged]] ** 0.5)).T]
-    for factor, fit in fits:
-        curvature = factor * fit.weight * fit.atom.curvature(fit.predictor(x)[:, None])
-        roots.append(dense(fit.design.columns(free)) * np.sqrt(curvature))
+    for term, H in zip(smooth.terms, smooth.at(x).curvatures, strict=True):
+        if isinstance(H, Diagonal):
+            roots.append(dense(term.design.take(free).matrix) * np.sqrt(H.diagonal))
     rise, _ = rates.penalty_rates(rates.pieces.slope_range)
     slope = (smooth.gradient(x) + problem.gamma * rise)[free]
     step = np.zeros(len(x))

@@ -43,12 +43,20 @@ class Settings:
             raise ModelError(f"method must be 'pieces' or 'dca', not {self.method!r}.")
 
     @property
-    def allows_stretches(self) -> bool:
-        """Is it the default method, with nobody watching its iterations?"""
-        watched = self.verbose or self.callback is not None
+    def allows_batches(self) -> bool:
+        """Is it the default method?"""
         default = self.method == "pieces" and self.solver in (None, "newton")
         extended = self.restarts or self.eps
-        return default and self.max_iter > 0 and not (watched or extended)
+        return default and self.max_iter > 0 and not extended
+
+    def report(self, iteration: Iteration) -> None:
+        if self.verbose:
+            if not iteration.number:
+                print(f"{'iter':>4}  {'objective':>16}  {'nonzeros':>8}  move")
+            figures = f"{iteration.objective:>16.10g}  {len(iteration.support):>8}"
+            print(f"{iteration.number:>4}  {figures}  {iteration.move}")
+        if self.callback is not None:
+            self.callback(iteration)
 
     def deadline(self) -> float:
         return np.inf if self.time_limit is None else time.monotonic() + self.time_limit

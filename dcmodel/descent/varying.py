@@ -2,44 +2,37 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from operator import is_
 from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
 
+from dcmodel.arrays import Array, dense
 from dcmodel.errors import ModelError
+from dcmodel.problem.problem import Problem
 from dcmodel.problem.reading import Reader
-from dcmodel.problem.separable import Separable
-from dcmodel.solve.workspace import WIDEST, Workspace
-
-_MANY = 20  # solves; fewer do not repay a factorisation of a wide matrix
-_WIDE, _WIDER = 400, 600  # the most variables to reduce: at once, and for hard values
+from dcmodel.problem.regulariser import Regulariser
+from dcmodel.solve.workspace import Workspace
 
 
 class Stage(NamedTuple):
-    """At this value, the objective is the loss's terms + penalty(|x|) + constant."""
+    """At one value, the objective is the loss's terms + penalty + constant."""
 
-    value: Any
-    penalty: Separable
+    penalty: Regulariser
     constant: float
 
 
 class Varying:
     """Sets the Parameter at will. As a context, it then restores the first value."""
 
-    def __init__(
-        self, reader: Reader, parameter: cp.Parameter, solves: int = 1
-    ) -> None:
+    def __init__(self, reader: Reader, parameter: cp.Parameter) -> None:
         self.reader, declaration = reader, reader.declaration
         if not any(parameter is known for known in declaration.parameters):
             raise ModelError(f"{parameter} is not a Parameter of this model.")
         self.declaration, self.parameter = declaration, parameter
-        in_loss = any(parameter is known for known in declaration.loss.parameters())
-        self._widest = _WIDE if solves >= _MANY and not in_loss else WIDEST
         self._only_tunes = declaration.only_tunes(parameter)
         self._others = [p for p in declaration.parameters if p is not parameter]
-        self._seen: list[Any] = []
+        self._is_stale = False
         attributes = {name for name, is_set in parameter.attributes.items() if is_set}
         self._takes_any_positive = attributes <= {"nonneg", "pos"}
         self._original = parameter.value
@@ -70,41 +63,45 @@ class Varying:
                 ) from None
         parameter.save_value(array)
 
+    def others(self) -> list[Array]:
+        """Copies of the other Parameters' values."""
+        return [np.array(dense(other.value)) for other in self._others]
+
+    def have_changed(self, others: list[Array]) -> bool:
+        return not all(map(np.array_equal, others, self.others(), strict=True))
+
+    def reread(self) -> None:
+        """Take note that other Parameters have changed."""
+        self._is_stale = True
+
     def at(self, value: Any) -> Workspace:
         """The problem, which holds only while the Parameter keeps this value."""
         self.assign(value)
         last, penalty, reader = self._work, None, self.reader
-        # A user's code runs between values, and may have set other Parameters.
-        before, self._seen = self._seen, [other.value for other in self._others]
-        if last is None:
-            self._work = Workspace(self.reader.problem(), widest=self._widest)
-            return self._work
-        if self._only_tunes and all(map(is_, before, self._seen, strict=True)):
+        if last and self._only_tunes and not self._is_stale:
             penalty = last.problem.penalty.retuned(lambda: reader.problem().penalty)
-        if penalty:
+        if last is None:
+            self._work = Workspace(reader.problem())
+        elif penalty:
             self._work = last.on(replace(last.problem, penalty=penalty))
         else:
-            self._work = last.on(self.reader.problem(last.problem))
+            self._work = last.on(reader.problem(last.problem))
+        self._is_stale = False
         return self._work
 
-    @property
-    def may_reduce_more(self) -> bool:
-        return self._widest == _WIDE < self.declaration.layout.size <= _WIDER
-
-    def reduce_more(self) -> None:
-        """Later programs spend more on reducing the loss, since the values are hard."""
-        if self.may_reduce_more:
-            self._widest, self._work = _WIDER, None
-
-    def stages(self, first: Workspace, values: Iterable[Any]) -> Iterator[Stage]:
-        """While only γ and the numbers in an entrywise penalty differ from `first`."""
-        assert first.entrywise is not None
-        formulas = first.entrywise.formulas
+    def stages(self, first: Problem, values: Iterable[Any]) -> Iterator[Stage]:
+        """While only γ and the numbers in the penalty's regulariser differ."""
+        problem, model = first, first.penalty.blocks.regulariser
         for value in values:
-            problem, q = (work := self.at(value)).problem, work.entrywise
-            alike = problem.loss is first.problem.loss and work.cache is first.cache
-            alike &= problem.region is first.problem.region
-            if q is None or not alike or q.formulas != formulas:
-                return
+            self.assign(value)
+            penalty = self._only_tunes and problem.penalty.blocks.regulariser.retuned()
+            if not penalty:
+                problem = self.reader.problem(first)
+                penalty = problem.penalty.blocks.regulariser
+                is_alike = problem.loss is first.loss and problem.region is first.region
+                if not (
+                    is_alike and problem.penalty.blocks.is_whole and penalty.like(model)
+                ):
+                    return
             constant = problem.loss.offset[0] + problem.gamma * problem.penalty.constant
-            yield Stage(value, q, float(constant))
+            yield Stage(penalty.scaled(problem.gamma), float(constant))

@@ -1,55 +1,78 @@
-"""Following a path: each value by the usual loop, or a stretch of them at once."""
+"""Following a path: each value by the usual loop, or a batch of them at once."""
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from dcmodel.arrays import Array
+from dcmodel.check.path import PathCheck
+from dcmodel.descent.batches import in_batches, suits_batches
 from dcmodel.descent.settings import Settings
-from dcmodel.descent.stretches import in_stretches
 from dcmodel.descent.varying import Varying
 from dcmodel.driver.solve import Driver
-from dcmodel.results import Result, Status
+from dcmodel.errors import ModelError
+from dcmodel.results import Iteration, Result, Status
 from dcmodel.search.search import moves_along_path
 from dcmodel.solve.solver import Solver
 
-# Past so many nonzeros, or values taken by the loop, a reduced loss is cheaper.
-_MANY, _HARD = 60, 4
-
 
 def follow(
-    varying: Varying, values: Array, x: Array | None, settings: Settings
+    varying: Varying,
+    values: Array,
+    x: Array | None,
+    settings: Settings,
+    until: Callable[[Result], bool] | None,
 ) -> Iterator[Result]:
     """A result for each value, warm-started from the one before."""
+    if settings.callback is not None:
+        settings = replace(settings, callback=_guarded(settings.callback, varying))
     deadline, solver, done = settings.deadline(), Solver(settings.solver), 0
-    loops = count(1)
-    while done < len(values):
+    checks: dict[object, PathCheck] = {}
+
+    def from_here() -> Iterator[Result]:
+        """The loop's result for the next value, then those of any batches."""
         work = varying.at(values[done])
         driver = Driver(varying.declaration, work, settings, solver)
         yield (result := driver.solve(x, deadline, warm=done > 0))
-        x, done = driver.x, done + 1
-        if result.status == Status.CONVERGED and _is_routine(driver):
-            rest = values[done:]
-            for result in in_stretches(varying, work, x, rest, settings.tol):
+        is_routine = settings.allows_batches and result.status == Status.CONVERGED
+        if is_routine and suits_batches(work) and not moves_along_path(driver.descent):
+            if (key := (work.problem.loss, work.problem.region)) not in checks:
+                checks.clear()
+                checks[key] = PathCheck(work.problem, settings.tol)
+            ahead = varying.stages(work.problem, values[done:])
+            for result in in_batches(work, checks[key], ahead, driver.x, settings.tol):
+                if settings.verbose or settings.callback:
+                    varying.assign(values[done])
+                    for iteration in result.history:
+                        settings.report(iteration)
+                if settings.verbose:
+                    print(result)
                 yield result
-                done += 1
-                if len(result.support) > _MANY and varying.may_reduce_more:
+
+    while done < len(values):
+        for result in from_here():
+            yield result
+            done += 1
+            if until is not None:
+                varying.assign(values[done - 1])  # which the path may have run ahead of
+                others = varying.others()
+                if until(result):
+                    return
+                if varying.have_changed(others):  # so the values ahead are out of date
+                    varying.reread()
                     break
-            x = result.x
-        if next(loops) >= _HARD or len(result.support) > _MANY:
-            varying.reduce_more()
+        x = result.x
 
 
-def _is_routine(driver: Driver) -> bool:
-    """Would the loop only take Newton steps on one sum of squares, and certify them?"""
-    work = driver.work
-    problem = work.problem
-    return (
-        driver.settings.allows_stretches
-        and not problem.constraints
-        and problem.region.is_box
-        and work.entrywise is not None
-        and work.smooth_loss is not None
-        and [fit.is_squares for _, fit in work.smooth_loss.fits] == [True]
-        and problem.resolution.min() == 1
-        and not moves_along_path(driver.descent)
-    )
+def _guarded(callback: Callable, varying: Varying) -> Callable[[Iteration], None]:
+    """The callback, refused if it changes the problem that is being solved."""
+
+    def call(iteration: Iteration) -> None:
+        own, others = varying.parameter.value, varying.others()
+        callback(iteration)
+        if varying.parameter.value is not own or varying.have_changed(others):
+            raise ModelError(
+                "The callback changed a Parameter in the middle of a solve. "
+                "Change it in `until`, which runs between the values of a path."
+            )
+
+    return call

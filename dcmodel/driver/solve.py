@@ -150,10 +150,4 @@ class Driver:
         self.certificate = None  # first, so that Ctrl-C cannot leave it on a new point
         self.history.append(iteration)
         self.x = step.x
-        if self.settings.verbose:
-            if not iteration.number:
-                print(f"{'iter':>4}  {'objective':>16}  {'nonzeros':>8}  move")
-            figures = f"{iteration.objective:>16.10g}  {len(support):>8}"
-            print(f"{iteration.number:>4}  {figures}  {step.move}")
-        if self.settings.callback is not None:
-            self.settings.callback(iteration)
+        self.settings.report(iteration)

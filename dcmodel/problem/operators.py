@@ -111,7 +111,7 @@ class Columns:
         if self.is_sparse:
             return replace(self, rows=sp.vstack([self.rows, other.rows], format="csr"))
         known, count = len(self.rows), len(self.rows) + len(other.rows)
-        store = getattr(self, "_store", self.rows)
+        store: Array = vars(self).get("_store", self.rows)
         if count > len(store):  # pages that are never written cost nothing
             store = np.empty((4 * count, store.shape[1]))
             store[:known] = self.rows

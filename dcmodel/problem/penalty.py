@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
-from dcmodel.graph.atoms import Entrywise, Largest, Norm
+from dcmodel.graph.atoms import Largest, Norm
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
-from dcmodel.problem.separable import Fold, Separable
-from dcmodel.terms.formulas import ExcessOf
-
-_CANCELLED = 1e-13  # a difference of weights this small beside them is zero
+from dcmodel.problem.blocks import Blocks, Partition, read_blocks, reads_only_norms
+from dcmodel.problem.blocks import weights as weights
+from dcmodel.problem.regulariser import GroupRegulariser, Regulariser
+from dcmodel.problem.separable import Separable
+from dcmodel.tolerances import NOISE
 
 
 class Groups(NamedTuple):
@@ -40,28 +41,20 @@ class Penalty:
         self, declared: Linear, g: Linear, h: Linear, size: int, nonneg: bool = False
     ) -> None:
         self.declared, self.g, self.h, self.nonneg = declared, g, h, nonneg
-        xi, folds, g_rest, h_rest = np.zeros(size), [], [], []
-        self._excesses: list[Any] = []
-        for block in g.blocks:
-            if entries := _absolute_entries(block.source):
-                xi += np.bincount(entries[0], weights(block) * entries[1], size)
-            else:
-                g_rest.append(block)
-        l1 = xi
-        for block in h.blocks:
-            if fold := _fold(block, size):
-                folds.append(fold)
-                self._excesses.append(block.source)
-                l1 = l1 - fold.initial_slope()
-            else:
-                h_rest.append(block)
-        l1 = np.where(np.abs(l1) > 1e-14 * xi, l1, 0.0)  # the rest is rounding error
-        self.separable = Separable(xi, l1, folds)
-        self._least_xi = 1e-4 * xi  # beside less, that error would no longer be small
-        self.g_rest, self.h_rest = Linear(g_rest, g.offset), Linear(h_rest, h.offset)
+        split = Partition(size).split(g, h, with_groups=False)
+        self.separable, _, self.g_rest, self.h_rest = split
         self.constant = g.offset[0] - h.offset[0]
-        self.is_separable = not (g_rest or h_rest)
-        self.couples_entries = bool(h_rest and not g_rest)  # as K-sparsity does
+        self.is_separable = not (self.g_rest.blocks or self.h_rest.blocks)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """The same split, with disjoint groups and any ridge taken out of the rest."""
+        return read_blocks(self.separable, self.g_rest, self.h_rest)
+
+    @property
+    def couples_entries(self) -> bool:
+        """Is g on single entries while h is not, as in K-sparsity?"""
+        return bool(self.h_rest.blocks and not self.g_rest.blocks)
 
     def value(self, x: Array) -> float:
         if not self.is_separable:
@@ -79,23 +72,21 @@ class Penalty:
     @cached_property
     def capped(self) -> Linear:
         """The piecewise linear folds' share of h."""
-        straight = [Block(atom) for atom in self._excesses if atom.polyhedral]
+        folds: list[Any] = [
+            b.source for b in self.h.blocks if b not in self.h_rest.blocks
+        ]
+        straight = [Block(atom) for atom in folds if atom.polyhedral]
         return Linear([b.left(np.ones((1, b.size))) for b in straight], np.zeros(1))
 
     @cached_property
     def groups(self) -> Groups:
         """The 2-norms in g that act on entries of x, less any that overlap."""
-        size = len(self.separable.xi)
-        label, weight, count = np.full(size, -1), np.zeros(size), 0
-        for block in self.g_rest.blocks:
-            atom = block.source
-            if isinstance(atom, Norm) and atom.argument.selection:
-                index, scale = atom.argument.selection
-                own = weights(block).repeat(atom.width) * np.abs(scale)
-                is_new = (label[index] < 0).all()
-                if own.all() and is_new and np.bincount(index).max() == 1:
-                    label[index] = count + np.arange(atom.size).repeat(atom.width)
-                    weight[index], count = own, count + atom.size
+        regulariser, size = self.blocks.regulariser, len(self.separable.xi)
+        if not isinstance(regulariser, GroupRegulariser):
+            return Groups(np.full(size, -1), np.zeros(size))
+        weight = regulariser.norms.xi[regulariser.label] * regulariser.scale
+        label = np.full(size, -1)
+        label[weight > 0] = np.unique_inverse(regulariser.label[weight > 0])[1]
         return Groups(label, weight)
 
     @cached_property
@@ -117,30 +108,35 @@ class Penalty:
         """
         if not self.is_even:
             return l1, slope
-        net = l1 - np.abs(slope)
-        moved = net >= -_CANCELLED * l1
-        net = net * (net > _CANCELLED * l1)
-        return np.where(moved, net, l1), np.where(moved, 0.0, slope)
+        moved, l1 = _absorbed(l1, np.abs(slope))
+        return l1, np.where(moved, 0.0, slope)
+
+    def majorant(
+        self, regulariser: Regulariser, slope: Array
+    ) -> tuple[Regulariser, Array]:
+        """The same for regulariser - slope @ x, and for groups as for entries."""
+        parts = regulariser.parts
+        if isinstance(regulariser, GroupRegulariser) and self._is_radial:
+            norms = regulariser.norms
+            moved, l1 = _absorbed(norms.l1, regulariser.dual_sizes(slope))
+            slope = np.where(moved[regulariser.label] * regulariser.scale, 0.0, slope)
+            parts = regulariser.entries, norms.with_l1(l1)
+        l1, slope = self.without_signs(parts[0].l1, slope)
+        return regulariser.with_parts(parts[0].with_l1(l1), *parts[1:]), slope
+
+    @cached_property
+    def _is_radial(self) -> bool:
+        regulariser: Any = self.blocks.regulariser
+        return reads_only_norms(self.h, regulariser)
 
     def retuned(self, recompile: Callable[[], Penalty]) -> Penalty | None:
         """This penalty after a change to Parameters that only set its formulas.
 
         A path spends longer compiling than solving, unless it takes this short cut.
         """
-        if not self.is_separable:
-            return None
-        q, folds = self.separable, []
-        for fold, atom in zip(q.folds, self._excesses, strict=True):
-            if atom.reread is None:
-                return None
-            parameters = atom.reread()
-            if any(isinstance(p, np.ndarray) for p in parameters):
-                return None
-            folds.append(fold._replace(parameters=parameters))
-        xi = sum((fold.initial_slope() for fold in folds), q.l1)
-        if np.count_nonzero(xi < self._least_xi):
-            return None
-        return _Retuned(self, Separable(xi, q.l1, folds), recompile)
+        if self.is_separable and (separable := self.separable.retuned()):
+            return _Retuned(self, separable, recompile)
+        return None
 
 
 class _Retuned(Penalty):
@@ -150,48 +146,18 @@ class _Retuned(Penalty):
         self, old: Penalty, separable: Separable, recompile: Callable[[], Penalty]
     ) -> None:
         self.separable, self._recompile = separable, recompile
-        self.g_rest, self.h_rest, self._excesses = old.g_rest, old.h_rest, old._excesses
-        self.nonneg, self.is_separable, self.couples_entries = old.nonneg, True, False
-        self.constant, self._least_xi = old.constant, old._least_xi
+        self.g_rest, self.h_rest, self.constant = old.g_rest, old.h_rest, old.constant
+        self.nonneg, self.is_separable, self._compiled = old.nonneg, True, old
+
+    def retuned(self, recompile: Callable[[], Penalty]) -> Penalty | None:
+        return self._compiled.retuned(recompile)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._recompile(), name)
 
 
-def weights(block: Block) -> Array:
-    """The weight of each output of the block's source in a scalar function."""
-    return block.pull(np.ones(1))
-
-
-def _absolute_entries(atom: Any) -> tuple[Array, Any] | None:
-    """(index, scale), if the atom is scale * |x[index]|."""
-    if isinstance(atom, Norm) and atom.polyhedral and atom.argument.selection:
-        index, scale = atom.argument.selection
-        return index, abs(scale)
-    return None
-
-
-def _fold(block: Block, size: int) -> Fold | None:
-    atom = block.source
-    if not (isinstance(atom, Entrywise) and isinstance(atom.function, ExcessOf)):
-        return None
-    inner, *others = atom.argument.blocks or [block]
-    entries = _absolute_entries(inner.source)
-    if others or not entries or inner.matrix is not None or atom.argument.offset.any():
-        return None
-    index, scale = entries
-    if inner.index is not None:
-        index = index[inner.index]
-        scale = scale[inner.index] if np.ndim(scale) else scale
-    if np.bincount(index).max() > 1:
-        return None
-
-    def spread(value: Any, elsewhere: Any) -> Any:
-        whole = np.full(size, elsewhere, dtype=float)
-        whole[index] = value
-        return whole if np.ptp(whole) else whole[0]
-
-    fields = (scale * inner.scale, *atom.parameters)
-    scale, *parameters = (spread(f, f[0]) if np.ndim(f) else f for f in fields)
-    weight = spread(weights(block), 0)
-    return Fold(atom.function.formula, weight, scale, tuple(parameters))
+def _absorbed(weight: Array, slope: Array) -> tuple[Array, Array]:
+    """Where a weight can absorb the size of a slope, and the weights after that."""
+    net = weight - slope
+    moved = net >= -NOISE * weight
+    return moved, np.where(moved, net * (net > NOISE * weight), weight)

@@ -1,6 +1,6 @@
 """The part of a penalty that acts on the magnitude of each entry alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from dcmodel.arrays import Array, support_of
 from dcmodel.terms.formulas import Formula
+from dcmodel.tolerances import ROUNDING
 
 _JUMP = 1e-9  # a change of slope above this share of the folds' slope at 0 is a kink
 
@@ -19,6 +20,7 @@ class Fold(NamedTuple):
     weight: Any
     scale: Any
     parameters: tuple[Any, ...]
+    reread: Callable[[], tuple[Any, ...]] | None = None  # the parameters' values now
 
     def initial_slope(self) -> Any:
         return self.weight * self.scale * self.formula.initial_slope(*self.parameters)
@@ -49,13 +51,42 @@ class Separable:
     folds: list[Fold]
 
     @staticmethod
-    def stacked(each: Sequence[Separable], entries: Array) -> Separable:
+    def of(xi: Array, folds: list[Fold]) -> Separable:
+        l1 = xi - sum(fold.initial_slope() for fold in folds)
+        return Separable(xi, np.where(np.abs(l1) > 10 * ROUNDING * xi, l1, 0.0), folds)
+
+    def __add__(self, other: Separable) -> Separable:
+        folds = self.folds + other.folds
+        return Separable(self.xi + other.xi, self.l1 + other.l1, folds)
+
+    def with_l1(self, l1: Array) -> Separable:
+        return Separable(self.xi - self.l1 + l1, l1, self.folds)
+
+    def without_folds(self) -> Separable:
+        """g's share."""
+        ridges = [fold for fold in self.folds if fold.formula.sign > 0]
+        return Separable(self.xi, self.xi, ridges)
+
+    def retuned(self) -> Separable | None:
+        """With the formulas' parameters as they are now, if that needs no compiling."""
+        folds, xi = [], self.l1
+        for fold in self.folds:
+            if fold.reread is None:
+                return None
+            folds.append(Fold(*fold[:3], fold.reread(), fold.reread))
+            xi = xi + folds[-1].initial_slope()
+        # l1 holds the old xi's rounding error, which must stay small beside the new.
+        is_lost = np.count_nonzero(1e4 * xi < self.xi)
+        return None if is_lost else Separable(xi, self.l1, folds)
+
+    @staticmethod
+    def stacked(each: Sequence[Separable], entries: Any) -> Separable:
         """On some entries, with a row for each of these, which share their formulas."""
 
         def rows(values: Sequence[Any]) -> Array:
             if np.ndarray not in map(type, values):
                 return np.array(values)[:, None]
-            stack = np.empty((len(values), len(entries)))
+            stack = np.empty((len(values), len(each[0].xi[entries])))
             for k, value in enumerate(values):
                 stack[k] = value[entries] if type(value) is np.ndarray else value
             return stack
@@ -66,8 +97,8 @@ class Separable:
             )
             for alike in zip(*(q.folds for q in each), strict=True)
         ]
-        xi, l1 = rows([q.xi for q in each]), rows([q.l1 for q in each])
-        return Separable(xi, l1, folds)
+        xi = rows([q.xi for q in each])
+        return Separable(xi, rows([q.l1 for q in each]) if folds else xi, folds)
 
     def take(self, entries: Any) -> Separable:
         folds = [fold.take(entries) for fold in self.folds]
@@ -81,19 +112,19 @@ class Separable:
 
     def value(self, t: Array) -> Array:
         total = self.l1 * t
-        for p, weight, scale, parameters in self.folds:
+        for p, weight, scale, parameters, _ in self.folds:
             total = total + weight * p.value(scale * t, *parameters)
         return total
 
     def slope(self, t: Array) -> Array:
         total = self.l1
-        for p, weight, scale, parameters in self.folds:
+        for p, weight, scale, parameters, _ in self.folds:
             total = total + weight * scale * p.slope(scale * t, *parameters)
         return total
 
     def curvature(self, t: Array) -> Array:
         total = np.zeros(t.shape)
-        for p, weight, scale, parameters in self.folds:
+        for p, weight, scale, parameters, _ in self.folds:
             total += weight * scale**2 * p.curvature(scale * t, *parameters)
         return total
 

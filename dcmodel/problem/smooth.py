@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
-from dcmodel.graph.atoms import ROUNDING
-from dcmodel.graph.linear import Input, Linear
-from dcmodel.problem.losses import Curvature, PerSample, SmoothLoss, smooth_loss
+from dcmodel.graph.atoms import ROUNDING, Entrywise
+from dcmodel.graph.linear import Block, Input, Linear
+from dcmodel.problem.losses import Curvature, SmoothLoss, smooth_loss
 from dcmodel.problem.operators import Columns, Design, Operator
+from dcmodel.terms.functions import Square
 
 
 class Term(NamedTuple):
@@ -43,16 +44,16 @@ class Smooth:
             weight = block.pull(np.ones(1))
             if isinstance(atom, Input):
                 linear += weight
-                continue
-            loss = smooth_loss(atom, weight)
-            if loss is None or not (atom.argument.is_affine and atom.argument.blocks):
+            elif (diagonal := ridge_of(block, size)) is not None:
+                ridge += diagonal
+            elif not (atom.argument.is_affine and atom.argument.blocks):
                 return None
-            plain = atom.argument.blocks[0].matrix is None and atom.argument.selection
-            if isinstance(loss, PerSample) and loss.is_quadratic and plain:
-                index, scale = plain
-                ridge += np.bincount(index, 2 * weight * scale**2, size)
-            elif weight.any():
-                terms.append(Term(loss, Design(atom.argument), atom.argument.offset))
+            else:
+                if (loss := smooth_loss(atom, weight)) is None:
+                    return None
+                if weight.any():
+                    design = atom.argument
+                    terms.append(Term(loss, Design(design), design.offset))
         return Smooth(terms, ridge, linear)
 
     @property
@@ -87,6 +88,18 @@ class Smooth:
         return self.at(x).gradient
 
 
+def ridge_of(block: Block, size: int) -> Array | None:
+    """The diagonal of a term's Hessian, if it is a sum of squares of entries of x."""
+    atom = block.source
+    if not (isinstance(atom, Entrywise) and isinstance(atom.function, Square)):
+        return None
+    inner = atom.argument
+    if not (inner.blocks and inner.blocks[0].matrix is None and inner.selection):
+        return None
+    index, scale = inner.selection
+    return np.bincount(index, 2 * block.pull(np.ones(1)) * scale**2, size)
+
+
 class Expansion:
     """A smooth function at x. But for the Hessian, each row of a matrix is an x."""
 
@@ -117,11 +130,14 @@ class Expansion:
         pairs = zip(self.function.terms, self.slopes, strict=True)
         return sum((term.design.pull(slope) for term, slope in pairs), self.direct)
 
+    @cached_property
+    def curvatures(self) -> list[Curvature]:
+        pairs = zip(self.function.terms, self.predictors, strict=True)
+        return [term.loss.curvature(u) for term, u in pairs]
+
     def hessian(self, columns: Array) -> Hessian:
         """In the entries x[columns]."""
-        pairs = zip(self.function.terms, self.predictors, strict=True)
-        curvatures = [term.loss.curvature(u) for term, u in pairs]
-        return Hessian(self.function.take(columns), curvatures)
+        return Hessian(self.function.take(columns), self.curvatures)
 
     def sensitivity(self, wanted: Array) -> Array:
         """For the wanted entries, the size of the terms that add up to the gradient."""
@@ -144,6 +160,10 @@ class Hessian:
         designs: list[Any] = [term.design for term in function.terms]
         self.parts: list[tuple[Columns, Curvature]]
         self.parts = list(zip(designs, curvatures, strict=True))
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.gram is None and all(A.is_sparse for A, _ in self.parts)
 
     def matrix(self) -> Array:
         total = np.diag(self.ridge)

@@ -14,7 +14,6 @@ from scipy.linalg.lapack import dpotrf
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros, scale_rows
 from dcmodel.certify.rates import Rates
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.solve.restricted import Restricted
 from dcmodel.solve.workspace import Workspace
 
 _CANDIDATES = 60  # zero entries considered
@@ -131,7 +130,7 @@ class _Exchange:
     def all_at_once(self, gains: Array) -> Array | None:
         """The releases and additions that promise a gain, if there are several."""
         s, smooth = len(self.inside), self.work.smooth_loss
-        samples = sum(fit.design.size for _, fit in smooth.fits) if smooth else 0
+        samples = smooth.samples if smooth else 0
         room = samples // _SAMPLES - s
         if room <= 0 or not self.work.problem.combined.separable.folds:
             return None
@@ -165,11 +164,7 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
     """A positive definite model of the convex part's curvature, on some entries."""
     work, x = rates.work, rates.x
     if work.smooth is not None:
-        working = work.working
-        working.hold(np.union1d(columns, np.flatnonzero(x)))
-        place = working.place[columns]
-        f = Restricted(work.smooth, 0.0)
-        H = f.hessian(f.at(x[working.columns]), place, np.zeros(len(columns)))
+        H = work.hessian(x, columns)
     else:
         t = rates.tangent
         H = dense(t.hessian(np.r_[1.0, np.zeros(t.roots + t.candidates - 1)], columns))
@@ -181,8 +176,6 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
                 weight /= atom.width**2 * spread
                 J = t.jacobian(atom.argument, np.arange(len(weight)), columns)
                 H = H + dense(J.T @ scale_rows(weight, J))
-    if not isinstance(H, np.ndarray):
-        return None
     units = work.problem.units[columns]
     size = (np.diag(H) * units**2).max(initial=0.0)
     if not 0 < size < np.inf:

@@ -70,15 +70,13 @@ def moves_along_path(descent: Descent) -> int:
         return 0
     if (budget := affordable(descent)) > _AMPLE:
         return budget // 4
-    fits = work.smooth.fits if work.smooth else []
-    is_iterative = any(not fit.is_quadratic for _, fit in fits)
+    is_iterative = work.smooth is not None and not work.smooth.is_quadratic
     return 3 if is_iterative and work.data_size > _SLOW_STEP else 0
 
 
 def _has_dense_start(work: Workspace) -> bool:
     """Is the unpenalised fit quick to find? One that interpolates many rows is not."""
-    fits = work.smooth_loss.fits if work.smooth_loss else []
-    rows = sum(fit.design.size for _, fit in fits) or work.problem.size
+    rows = (work.smooth_loss and work.smooth_loss.samples) or work.problem.size
     return work.problem.size <= min(_DENSE_START_LIMIT, max(rows, _ALWAYS_DENSE))
 
 

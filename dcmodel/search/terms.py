@@ -27,12 +27,12 @@ def term_moves(work: Workspace, x: Array, rng: np.random.Generator) -> Iterator[
     """An anchor with a better set of nonzero terms, if exchanges lead to one."""
     problem = work.problem
     blocks, loss = problem.combined.g_rest.blocks, work.smooth_loss
-    if len(blocks) != 1 or loss is None or not loss.fits:
+    if len(blocks) != 1 or loss is None or not loss.terms:
         return
     atom = blocks[0].source
     if not isinstance(atom, Norm):
         return
-    rows = sum(fit.design.size for _, fit in loss.fits)
+    rows = loss.samples
     rows += problem.size if loss.ridge.any() else 0
     least_free = problem.size - atom.argument.size + atom.width
     if max(rows, _MOST_FREE) * problem.size > _MOST_ENTRIES or least_free > _MOST_FREE:
@@ -99,9 +99,9 @@ class _Refits:
         self.start = frozenset(nonzeros(sizes > 1e-9 * sizes.max()).tolist())
 
         everything, left, right = np.arange(len(x)), [], []
-        for factor, fit in loss.fits:
-            right.append(self.lu.solve(dense(fit.design.columns(everything)), "T"))
-            left.append(factor * fit.curved(right[-1], fit.predictor(x)))
+        for term, H in zip(loss.terms, loss.at(x).curvatures, strict=True):
+            right.append(self.lu.solve(dense(term.design.take(everything).matrix), "T"))
+            left.append(H.times(right[-1]))
         if loss.ridge.any():
             right.append(self.lu.solve(np.diag(np.sqrt(loss.ridge)), "T"))
             left.append(right[-1])

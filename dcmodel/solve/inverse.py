@@ -6,7 +6,6 @@ from scipy.linalg.lapack import dposv
 
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.solve.backend import Failure
-from dcmodel.solve.quadratic import damped
 
 _LEAST = 1e-4  # no change of curvature may leave a pivot less than this share of itself
 _NEGLIGIBLE = 1e-3  # one that alters it by less is left for later steps to correct
@@ -15,47 +14,49 @@ _FEW = 6  # so many updates, and an eighth of the rows, cost as much as invertin
 
 
 class Inverse:
-    """(H + diag(bend))⁻¹. A change in one entry costs an update of rank one.
+    """(H + diag(shift))⁻¹. A change in one entry costs an update of rank one.
 
-    `bend` follows the penalty's curvature as far as the matrix stays definite.
+    `shift` follows the penalty's curvature as far as the matrix stays definite.
     """
 
-    def __init__(self, H: Array, bend: Array) -> None:
-        if not (self._invert(H, bend) or self._invert(H, 0 * bend, _SINGULAR)):
-            raise Failure
+    def __init__(self, H: Array, shift: Array) -> None:
+        if not (self._invert(H, shift) or self._invert(H, 0 * shift, _SINGULAR)):
+            raise Failure("its Hessian is not positive definite")
 
-    def _invert(self, H: Array, bend: Array, ridge: float = 0.0) -> bool:
+    def _invert(self, H: Array, shift: Array, ridge: float = 0.0) -> bool:
         matrix, failed = np.eye(len(H)), False
         if len(H):
-            _, matrix, failed = dposv(damped(H, bend, 1.0, ridge), matrix, lower=True)
+            _, matrix, failed = dposv(
+                H + np.diag(shift + ridge * H.diagonal()), matrix, lower=True
+            )
         if not failed:
-            self.matrix, self.bend = matrix.T, bend.copy()
+            self.matrix, self.shift = matrix.T, shift.copy()
         return not failed
 
     def append(self, row: Array) -> None:
-        """Give H a new last row and column, with a bend that keeps it definite."""
-        size, v = len(self.bend), np.full(len(row), -1.0)
+        """Give H a new last row and column, with a shift that keeps it definite."""
+        size, v = len(self.shift), np.full(len(row), -1.0)
         v[:size] = self.matrix @ row[:size]
-        matrix, bend = np.zeros((size + 1, size + 1)), np.zeros(size + 1)
-        matrix[:size, :size], bend[:size] = self.matrix, self.bend
+        matrix, shift = np.zeros((size + 1, size + 1)), np.zeros(size + 1)
+        matrix[:size, :size], shift[:size] = self.matrix, self.shift
         pivot = -(row @ v)
         lifted = max(abs(pivot), _SINGULAR * row[size])
-        self.matrix, self.bend, bend[size] = matrix, bend, lifted - pivot
+        self.matrix, self.shift, shift[size] = matrix, shift, lifted - pivot
         self._update(1 / lifted, v)
 
     def remove(self, entry: int) -> None:
         """Strike out a row and a column of H, and put the last ones in their place."""
         self._update(-1 / self.matrix[entry, entry], self.matrix[entry].copy())
-        matrix, bend = self.matrix, self.bend
-        matrix[entry], bend[entry] = matrix[-1], bend[-1]
+        matrix, shift = self.matrix, self.shift
+        matrix[entry], shift[entry] = matrix[-1], shift[-1]
         matrix[:, entry] = matrix[:, -1]
-        self.matrix, self.bend = matrix[:-1, :-1].copy(), bend[:-1]
+        self.matrix, self.shift = matrix[:-1, :-1].copy(), shift[:-1]
 
-    def follow(self, H: Array, bend: Array) -> int | None:
+    def follow(self, H: Array, shift: Array) -> int | None:
         """Take on this curvature. Returns an entry whose own could not be, if any."""
-        change, refused = bend - self.bend, None
+        change, refused = shift - self.shift, None
         changed = nonzeros(np.abs(change) * self.matrix.diagonal() > _NEGLIGIBLE)
-        if len(changed) > _FEW + len(H) // 8 and self._invert(H, bend):
+        if len(changed) > _FEW + len(H) // 8 and self._invert(H, shift):
             return None
         for entry in sorted(changed, key=change.__getitem__, reverse=True):
             row = self.matrix[entry].copy()
@@ -63,7 +64,7 @@ class Inverse:
                 refused = entry
             else:
                 self._update(-change[entry] / pivot, row)
-                self.bend[entry] = bend[entry]
+                self.shift[entry] = shift[entry]
         return refused
 
     def _update(self, weight: float, v: Array) -> None:

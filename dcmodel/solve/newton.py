@@ -1,16 +1,26 @@
-"""The Newton working set, for a smooth loss of an affine map on a polyhedron."""
+"""The Newton back end: a smooth loss and a penalty on blocks, on a polyhedron."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from dcmodel.arrays import Array, support_of
+from dcmodel.arrays import Array, nonzeros, support_of
+from dcmodel.check.blocks import pull_from_zero
+from dcmodel.check.screen import estimate_gradient
+from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import Piece
-from dcmodel.solve.backend import Backend, Failure, Solution
-from dcmodel.solve.entering import most_urgent
-from dcmodel.solve.orthants import ITERATIONS, Orthants
+from dcmodel.problem.penalty import Penalty
+from dcmodel.problem.regulariser import GroupRegulariser, Regulariser
+from dcmodel.solve.backend import Backend, Solution
+from dcmodel.solve.fixed_sign import Budget, FixedSignNewton, lagrangian
 from dcmodel.solve.polish import past_slow_tail
+from dcmodel.solve.pricing import solve_by_pricing
 from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NEAR, TIE
+
+_MOST_ROWS = 150  # past this, a dense QP for each step is slower than Clarabel
+_SHARE = 50  # fetching one column in this many costs about as much as a pass,
+_BATCH = 24, 128  # so a round adds that many, within these limits
 
 
 class Newton(Backend):
@@ -19,54 +29,141 @@ class Newton(Backend):
     name = "newton"
 
     def suits(self, work: Workspace) -> bool:
-        problem = work.problem
-        smooth, region = work.smooth, problem.region
-        return (
-            smooth is not None
-            and bool(smooth.fits or smooth.ridge.any())
-            and region.is_polyhedron
-            and min(region.A.shape) <= 150
-            and (not problem.constraints or not problem.combined.g_rest.blocks)
-        )
+        problem, smooth = work.problem, work.smooth_part
+        region, budget = problem.region, problem.budget
+        if smooth is None or region.cones or min(region.A.shape) > _MOST_ROWS:
+            return False
+        if problem.constraints and (not budget or budget.penalty.blocks.g_rest.blocks):
+            return False
+        ridge = (work.smooth or smooth).ridge  # the loss's, or the penalty's
+        return bool(smooth.terms or ridge.any()) and _balls(work) is not None
 
     def cost(self, work: Workspace) -> float:
-        assert work.smooth is not None
-        curved = any(not fit.is_quadratic for _, fit in work.smooth.fits)
-        return 1 + 3 * curved + (not work.problem.region.is_box) + work.data_size / 2e4
+        assert work.smooth_part is not None
+        has_groups = isinstance(
+            work.problem.combined.blocks.regulariser, GroupRegulariser
+        )
+        is_iterative = has_groups or not work.smooth_part.is_quadratic
+        has_rows = not work.problem.region.is_box
+        return 1 + 3 * is_iterative + has_rows + work.data_size / 2e4
 
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
-        penalty = work.problem.combined
-        is_straight = any(formula.straight for formula in penalty.separable.formulas)
-        if is_straight or not piece.source.folds_are_smooth:
-            return super().inputs(work, piece)
-        if not penalty.h_rest.blocks:  # the folds are kept whole
-            return ()
-        return penalty.without_signs(penalty.separable.xi, piece.rest)
+        regulariser, slope = _majorant(work.problem.combined, piece)
+        return *(q.l1 for q in regulariser.parts), slope
 
     def solve(self, work: Workspace, piece: Piece) -> Solution | None:
-        x = self._minimise(work, piece)
-        return None if x is None else Solution(past_slow_tail(work, piece, x))
+        problem, anchor = work.problem, piece.anchor
+        regulariser, slope = _majorant(problem.combined, piece)
+        budgets = list(_balls(work) or ())
+        if budget := problem.budget:
+            spare = budget.beta - budget.penalty.value(anchor) - piece.slack
+            limit = spare + regulariser.value(anchor) - slope @ anchor
+            budgets.append(Budget(regulariser, slope, limit))
+        weighted = regulariser.scaled(problem.gamma), problem.gamma * slope
+        x = _Subproblem(work, *weighted, budgets).solve(problem.region.clip(anchor))
+        if x is None:
+            return None
+        is_whole = not problem.combined.blocks.h_rest.blocks  # h was not linearised
+        return Solution(x if is_whole else past_slow_tail(work, piece, x))
 
-    def _minimise(self, work: Workspace, piece: Piece) -> Array | None:
-        if not piece.source.folds_are_smooth:
-            work = work.on(work.problem.linearised(piece.slope, piece.constant))
-        smooth, working = work.smooth, work.working
-        assert smooth is not None
-        x = work.problem.region.clip(piece.anchor)
-        working.refocus(support_of(x))
-        orthants = Orthants(work, piece)
-        for _ in range(ITERATIONS):
-            solved = working.columns
-            y = orthants.minimise(x) if len(solved) else x
-            if y is None or working.is_whole:
-                return y
-            x, room = y, orthants.room()
-            spare = room(smooth.gradient(x, room))
-            spare[solved] = np.inf
-            if spare.min() >= 0:
-                return x
-            if (working.place[spare < 0] < 0).any():
-                working.hold(
-                    most_urgent(spare * work.problem.units, len(support_of(x)), smooth)
-                )
-        raise Failure
+
+def _majorant(penalty: Penalty, piece: Piece) -> tuple[Regulariser, Array]:
+    """R and a slope, such that R(x) - slope @ x lies above P but for a constant.
+
+    The folds stay whole in R, unless the piece chooses a side of one's kink.
+    """
+    regulariser, _, h_rest = penalty.blocks
+    if piece.source.folds_are_smooth and not regulariser.has_kink(piece.anchor, NEAR):
+        if not h_rest.blocks:
+            return regulariser, np.zeros(len(piece.anchor))
+        if penalty.separable.folds and h_rest.blocks == penalty.h_rest.blocks:
+            return penalty.majorant(regulariser, piece.rest)
+    return penalty.majorant(regulariser.without_folds(), piece.slope)
+
+
+def _balls(work: Workspace) -> list[Budget] | None:
+    """W's convex rows as budgets, if each is a weighted l1 ball."""
+    curved, size = work.problem.region.curved, work.problem.size
+    if not curved.size or curved.size > _MOST_ROWS:
+        return None if curved.size else []
+    if work.cache.get("balls", (None,))[0] is not curved:
+        rows = (curved.take(np.array([k])) for k in range(curved.size))
+        norms = [Penalty(row, row, Linear.zero(), size) for row in rows]
+        balls = [
+            Budget(p.blocks.regulariser, np.zeros(size), -p.constant) for p in norms
+        ]
+        work.cache["balls"] = (
+            curved,
+            balls if all(p.is_separable for p in norms) else None,
+        )
+    return work.cache["balls"][1]
+
+
+class _Subproblem:
+    """Minimise smooth + regulariser - slope @ x on W and within the budgets."""
+
+    def __init__(
+        self,
+        work: Workspace,
+        regulariser: Regulariser,
+        slope: Array,
+        budgets: list[Budget],
+    ) -> None:
+        assert work.smooth_part is not None
+        self.work, self.regulariser, self.budgets = work, regulariser, budgets
+        self.smooth = work.smooth_part.tilted(slope)
+        self.prices = np.zeros(len(work.problem.region.b) + len(budgets))
+
+    def solve(self, x: Array) -> Array | None:
+        working, self.x = self.work.working, x
+        working.refocus(self.regulariser.whole_blocks(support_of(x)))
+        working.hold(self.regulariser.whole_blocks(working.columns))
+        steps = self._solve_on, self._price, self._choose
+        return solve_by_pricing(self.work, working.columns, *steps)
+
+    def _solve_on(self, columns: Array) -> Array | None:
+        working = self.work.working
+        working.hold(columns)
+        newton = FixedSignNewton(self.work, self.smooth, self.budgets)
+        start, newton.prices = self.x[working.columns], self.prices
+        if (end := newton.minimise(self.regulariser, start)) is None:
+            return None
+        self.prices, self.noise = newton.prices, newton.noise
+        self.x = self.x if end is start else working.spread(end)
+        return self.x
+
+    def _price(self, x: Array | None) -> Array:
+        """In natural units, how fast the Lagrangian falls as each block leaves zero."""
+        problem, working = self.work.problem, self.work.working
+        if x is None or working.is_whole:
+            return np.zeros(problem.size)
+        region, point = problem.region, self.smooth.at(x)
+        penalty, shift = lagrangian(
+            self.regulariser, region.A, self.budgets, self.prices
+        )
+        bounds = None if region.is_unbounded else (region.lower, region.upper)
+
+        def gains(gradient: Array, error: Array | float = 0.0) -> Array:
+            pull = (pull_from_zero(gradient + shift, bounds) + error) * (1 - TIE)
+            rates = penalty.gains(pull) * problem.units - self.noise
+            rates[working.columns] = -np.inf
+            return rates
+
+        if self.smooth.terms:  # fetching a few doubtful columns is cheaper than a pass
+            most = gains(*estimate_gradient(self.smooth, point.slopes))
+            if np.count_nonzero(most > 0) <= min(
+                problem.size // (4 * _SHARE), _BATCH[0]
+            ):
+                return most
+        return gains(point.gradient)
+
+    def _choose(self, gains: Array, _: int) -> Array:
+        """The columns that gain the most. Some that nearly gain come too."""
+        batch = max(
+            int(np.clip(len(gains) // _SHARE, *_BATCH)), len(support_of(self.x))
+        )
+        count = min(
+            max(_BATCH[0], min(batch, len(nonzeros(gains > 0)))), len(gains) - 1
+        )
+        best = np.argpartition(-gains, count)[:count]
+        return self.regulariser.whole_blocks(best[gains[best] > -np.inf])

@@ -14,7 +14,6 @@ from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.cone import SOLVED
 from dcmodel.solve.conic import Compiled, Conic
 from dcmodel.solve.polish import polish
-from dcmodel.solve.restricted import Restricted
 from dcmodel.solve.scaled import FAR, PROXIMAL
 from dcmodel.solve.working import DENSE_LIMIT
 from dcmodel.solve.workspace import Workspace
@@ -35,8 +34,8 @@ class Sequential(Backend):
         self._conic = Conic()
 
     def suits(self, work: Workspace) -> bool:
-        fits = work.smooth_loss.fits if work.smooth_loss else []
-        matrices = (block.matrix for _, fit in fits for block in fit.design.blocks)
+        terms = work.smooth_loss.terms if work.smooth_loss else []
+        matrices = (b.matrix for term in terms for b in term.loss.atom.argument.blocks)
         entries = sum(matrix.size for matrix in matrices if matrix is not None)
         return (
             entries >= _MUCH and work.can_polish and work.problem.resolution.min() == 1
@@ -48,8 +47,7 @@ class Sequential(Backend):
     def _minimise(self, work: Workspace, piece: Piece) -> Array:
         problem = work.problem
         assert work.smooth_loss is not None
-        x, fits = piece.anchor, work.smooth_loss.fits
-        is_quadratic = all(fit.is_quadratic for _, fit in fits)
+        x, is_quadratic = piece.anchor, work.smooth_loss.is_quadratic
         groups, region = problem.combined.groups, problem.region
         is_free = (problem.combined.separable.xi == 0) & (groups.label < 0)
         is_free &= (region.lower < 0) & (region.upper > 0)
@@ -105,12 +103,8 @@ class _Model:
         return move >= 0.999 * move[chosen].min(initial=np.inf)
 
     def newton_point(self, x: Array, working: Array) -> Array:
-        columns, held = nonzeros(working), self.work.working
-        held.hold(columns)
-        f, units = Restricted(self.loss, 0.0), self.units[columns]
-        H = f.hessian(f.at(x[held.columns]), held.place[columns], 0 * units)
-        if not isinstance(H, np.ndarray):
-            raise Failure
+        columns = nonzeros(working)
+        H, units = self.work.hessian(x, columns, self.loss), self.units[columns]
         H *= np.outer(units, units) / self.compiled.size
         H[np.diag_indices_from(H)] += PROXIMAL
         spread = selector(columns, len(x))

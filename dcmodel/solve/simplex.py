@@ -12,11 +12,11 @@ from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import Piece
+from dcmodel.problem.smooth import Smooth
 from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.basis import FAR, Basis, Kinks
 from dcmodel.solve.dual import Dual, has_dual
 from dcmodel.solve.polish import past_slow_tail, polish
-from dcmodel.solve.smooth import Smooth
 from dcmodel.solve.workspace import Workspace
 
 _NARROW, _SMALL = 60, 20_000  # the most entries, and coefficients, to hold all at once
@@ -93,8 +93,8 @@ def _split(work: Workspace, function: Linear) -> tuple[Linear, Array | None]:
     """A function less its smooth terms, and their curvature if they are a ridge."""
     smooth = [b for b in function.blocks if isinstance(b.source, Entrywise)]
     others = Linear([b for b in function.blocks if b not in smooth], function.offset)
-    terms = Smooth.recognise(Linear(smooth, function.offset), work.working)
-    return others, None if terms is None or terms.fits else terms.ridge
+    terms = Smooth.recognise(Linear(smooth, function.offset), work.problem.size)
+    return others, None if terms is None or terms.terms else terms.ridge
 
 
 def _has_ridge(work: Workspace) -> bool:

@@ -6,14 +6,15 @@ It only proposes points, and gives up where a bound other than 0 gets in the way
 import numpy as np
 
 from dcmodel.arrays import Array, nonzeros
+from dcmodel.problem.regulariser import Regulariser
 from dcmodel.problem.separable import Separable
+from dcmodel.problem.smooth import Smooth
 from dcmodel.solve.inverse import Inverse
 from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NOISE, ROUNDING
 
 _STEPS = 80  # for one value, and four more for each nonzero entry
 _LENGTHS = 2.0 ** np.arange(-7, 2)  # tried at once, where a step is not Newton's own
-_SOLVED = 1e-13  # a slope this small beside the penalty's is zero
-_NOISE = 1e-14  # and so is one this small beside the largest at the origin
 
 
 class Tracker:
@@ -22,34 +23,35 @@ class Tracker:
     The working set is kept in an order that puts the support first.
     """
 
-    def __init__(self, work: Workspace, penalty: Separable, x: Array) -> None:
-        """Start from x, which is given on the working set."""
-        smooth, region, size = (
-            work.smooth_loss,
-            work.problem.region,
-            np.count_nonzero(x),
-        )
-        assert smooth is not None
-        ((self.factor, fit),) = smooth.fits
-        assert fit.gram is not None
-        self.gram, at_zero = fit.gram
+    @staticmethod
+    def suits(loss: Smooth, penalty: Regulariser) -> bool:
+        """Is the loss all in a Gram matrix, and the penalty on entries?"""
+        return not loss.terms and len(penalty.parts) == 1 and len(loss.ridge) > 0
+
+    def __init__(
+        self, work: Workspace, loss: Smooth, penalty: Separable, x: Array
+    ) -> None:
+        """Start from x. It and the loss are given on the working set."""
+        region, size = work.problem.region, int(np.count_nonzero(x))
+        assert loss.gram is not None
+        self.gram, self.ridge, self.time_left = loss.gram, loss.ridge, work.time_left
         self.order = order = np.argsort(x == 0, kind="stable")
         self.columns = columns = work.working.columns[order]
-        self.ridge, self.time_left = smooth.ridge, work.time_left
         self.G = np.empty(self.gram.shape)  # the Hessian, but only the support's rows
-        self.G[:size] = self.factor * self.gram[order[:size]].take(order, 1)
-        self.G[np.diag_indices(int(size))] += self.ridge[columns[:size]]
-        linear = self.factor * at_zero[order] + smooth.linear[columns]
-        units, self.is_bounded = work.problem.units[columns], not region.is_unbounded
-        self.noise = _NOISE * np.abs(linear * units).max()
+        self.G[:size] = self.gram[order[:size]].take(order, 1)
+        self.G[np.diag_indices(size)] += self.ridge[order[:size]]
+        linear, units = loss.linear[order], work.problem.units[columns]
+        self.noise = 10 * ROUNDING * np.abs(linear * units).max()
+        self.is_bounded = not region.is_unbounded
         bounds = region.lower[columns], region.upper[columns]
         self.u = x[order[:size]]
+        self.sign = np.sign(self.u)
+        # In one array, so that two entries can change places in one operation.
         self.fields = np.array(
             [self.u @ self.G[:size] + linear, linear, units, *bounds]
         )
-        self.sign = np.sign(self.u)
-        bend = penalty.take(columns[:size]).curvature(np.abs(self.u))
-        self.inverse = Inverse(self.G[:size, :size], bend)
+        curvature = penalty.take(columns[:size]).curvature(np.abs(self.u))
+        self.inverse = Inverse(self.G[:size, :size], curvature)
 
     def step(self, penalty: Separable) -> Array | None:
         """A local minimiser near the last one, on the working set."""
@@ -60,7 +62,7 @@ class Tracker:
             u, sign, size = self.u, self.sign, len(self.u)
             if q is None:  # the support has changed
                 q = penalty.take(self.columns[:size])
-                least = self.noise / units[:size] + _SOLVED * q.xi
+                least = self.noise / units[:size] + NOISE * q.xi
             t = sign * u
             slope = gradient[:size] + sign * q.slope(t)
             if np.count_nonzero(np.abs(slope) > least):
@@ -76,11 +78,9 @@ class Tracker:
                 if ((u < lower[:size]) | (u > upper[:size])).any():
                     return None
                 pull = pull * (np.where(pull < 0, upper, lower) != 0)
-            urge = (
-                np.abs(pull) - penalty.xi[self.columns] * (1 + 10 * _SOLVED)
-            ) * units
-            urge[:size] = 0.0
-            if not urge[entering := urge.argmax()] > 10 * self.noise:
+            gains = (np.abs(pull) - penalty.xi[self.columns] * (1 + 10 * NOISE)) * units
+            gains[:size] = 0.0
+            if not gains[entering := gains.argmax()] > 10 * self.noise:
                 x = np.zeros(len(pull))
                 x[self.order[:size]] = u
                 return x
@@ -108,8 +108,8 @@ class Tracker:
     def _enter(self, entry: int, sign: float) -> None:
         size = len(self.u)
         self._swap(entry, size)
-        self.G[size] = self.factor * self.gram[self.order[size]][self.order]
-        self.G[size, size] += self.ridge[self.columns[size]]
+        self.G[size] = self.gram[self.order[size]][self.order]
+        self.G[size, size] += self.ridge[self.order[size]]
         self.u, self.sign = (
             np.concatenate([self.u, [0.0]]),
             np.concatenate([self.sign, [sign]]),

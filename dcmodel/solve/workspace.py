@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, support_of
+from dcmodel.check.screen import screened
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.problem.problem import Problem
-from dcmodel.problem.separable import Fold, Separable
+from dcmodel.problem.smooth import Smooth
 from dcmodel.solve.reduction import reduce_tall
-from dcmodel.solve.smooth import Smooth
 from dcmodel.solve.working import WorkingSet
-from dcmodel.terms.functions import Square
 
-WIDEST = 100  # with more variables, a working set is cheaper than a factorisation
-_SQUARE: Any = Square()
+_WIDEST = 100  # with more variables, a working set is cheaper than a factorisation
 
 
 class OutOfTime(Exception):
@@ -33,7 +31,6 @@ class Workspace:
     problem: Problem
     deadline: float = np.inf  # by time.monotonic
     cache: dict[Hashable, Any] = field(default_factory=dict)
-    widest: int = WIDEST  # tall least squares in this many variables is reduced
     _values: tuple[tuple[Array, float], ...] = field(default=(), init=False)
 
     def on(self, problem: Problem) -> Workspace:
@@ -49,7 +46,7 @@ class Workspace:
 
     def remembered[T](self, name: str, compute: Callable[[], T]) -> T:
         """What `compute` gave under this name for the same loss, or else its answer."""
-        key, known = (self.problem.loss, self.widest), self.cache.get(name)
+        key, known = self.problem.loss, self.cache.get(name)
         if known is None or known[0] != key:
             known = self.cache[name] = key, compute()
         return known[1]
@@ -64,7 +61,7 @@ class Workspace:
     def loss(self) -> Linear:
         """The loss, with tall least squares reduced to a square problem."""
         loss = self.problem.loss
-        return self.remembered("reduced", lambda: reduce_tall(loss, self.widest))
+        return self.remembered("reduced", lambda: reduce_tall(loss, _WIDEST))
 
     @cached_property
     def convex(self) -> Linear:
@@ -73,34 +70,39 @@ class Workspace:
 
     @cached_property
     def smooth_loss(self) -> Smooth | None:
-        return self.remembered(
-            "loss", lambda: Smooth.recognise(self.loss, self.working)
-        )
+        """The loss, if it is a sum of smooth functions of affine maps."""
+        return self.remembered("loss", lambda: self._recognise(self.loss))
 
     @cached_property
     def smooth(self) -> Smooth | None:
-        """`convex`, if it is a sum of smooth functions of affine maps."""
-        loss, gamma = self.smooth_loss, self.problem.gamma
-        if loss is None or not ((rest := self.problem.penalty.g_rest).blocks and gamma):
-            return loss
-        extra = Smooth.recognise(rest, self.working)
-        return None if extra is None else loss.plus(gamma, extra)
+        """The same for `convex`."""
+        return self._with_loss(self.problem.penalty.g_rest)
 
     @cached_property
-    def entrywise(self) -> Separable | None:
-        """γP less its constant, as a `Separable` with any ridge in it; or None."""
-        penalty = self.problem.penalty
-        q = penalty.separable
-        if penalty.h_rest.blocks:
-            return None
-        if penalty.g_rest.blocks:
-            rest = Smooth.recognise(penalty.g_rest, self.working)
-            if rest is None or rest.fits or rest.linear.any():
-                return None
-            q = Separable(
-                q.xi, q.l1, [*q.folds, Fold(_SQUARE, rest.ridge / 2, 1.0, ())]
-            )
-        return q.scaled(self.problem.gamma)
+    def smooth_part(self) -> Smooth | None:
+        """The same for what is left of `convex` beside the penalty's regulariser."""
+        return self._with_loss(self.problem.penalty.blocks.g_rest)
+
+    def _with_loss(self, g: Linear) -> Smooth | None:
+        loss, gamma = self.smooth_loss, self.problem.gamma
+        if loss is None or not (g.blocks and gamma):
+            return loss
+        extra = self._recognise(g.scaled(gamma))
+        return extra and loss + extra
+
+    def _recognise(self, function: Linear) -> Smooth | None:
+        smooth = Smooth.recognise(function, self.problem.size)
+        return smooth and screened(smooth, self.working.designs)
+
+    def hessian(
+        self, x: Array, columns: Array, function: Smooth | None = None
+    ) -> Array:
+        """Of `smooth`, or of another of the functions above, in x[columns]."""
+        function, working = function or self.smooth, self.working
+        assert function is not None
+        working.hold(np.union1d(columns, support_of(x)))
+        point = working.restrict(function).at(x[working.columns])
+        return point.hessian(working.place[columns]).matrix()
 
     @property
     def can_polish(self) -> bool:

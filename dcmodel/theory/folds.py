@@ -132,7 +132,7 @@ def concavities(q: Separable, x: Array, slopes: Array) -> Array:
     total = np.zeros(len(x))
     share = np.clip((slopes - q.l1) / (q.xi - q.l1), 0.0, 1.0)
     share = np.where(np.isnan(share), 1.0, share)
-    for entries, (p, weight, scale, parameters), rule in _live(q):
+    for entries, (p, weight, scale, parameters, _), rule in _live(q):
         t, sigma = scale * np.abs(x[entries]), p.initial_slope(*parameters)
         at_zero = rule.concavity_at_zero(share[entries] * sigma, *parameters)
         concavity = np.where(t > 0, rule.concavity(t, *parameters), at_zero)

@@ -171,7 +171,7 @@ class PenaltyForm:
     def lipschitz(self) -> Array | None:
         """The same with the folds: Lip∇h, entry by entry. The 2-norm is left to β."""
         total = self.other_lipschitz
-        for p, weight, scale, parameters in self.q.folds:
+        for p, weight, scale, parameters, _ in self.q.folds:
             if total is None or (own := folds.lipschitz(p, parameters)) is None:
                 return None
             total = total + weight * scale**2 * own

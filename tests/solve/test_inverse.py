@@ -22,10 +22,10 @@ def test_it_stays_the_inverse_of_a_definite_matrix(seed):
             rows.pop()
         H, bend = G[np.ix_(rows, rows)], -0.5 * (rng.random(len(rows)) < 0.4)
         if inverse.follow(H, bend) is None:
-            assert inverse.bend == pytest.approx(bend, abs=2e-3)
+            assert inverse.shift == pytest.approx(bend, abs=2e-3)
         else:
             refusals += 1
-        held = H + np.diag(inverse.bend)
+        held = H + np.diag(inverse.shift)
         assert (np.linalg.eigvalsh(held) > 0).all()
         assert inverse.matrix @ held == pytest.approx(np.eye(len(rows)), abs=1e-6)
     assert refusals

@@ -1,0 +1,133 @@
+"""Several values of a path at a time: propose a point for each, then check them all.
+
+Most values need a Newton step or two, which cost far less than a turn of the loop does.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from dcmodel.arrays import Array, largest_entries, nonzeros
+from dcmodel.check.blocks import pull_from_zero
+from dcmodel.check.path import Checked, PathCheck
+from dcmodel.check.screen import estimate_gradient
+from dcmodel.descent.varying import Stage
+from dcmodel.problem.problem import Problem
+from dcmodel.problem.regulariser import Regulariser
+from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
+from dcmodel.solve.backend import Failure
+from dcmodel.solve.fixed_sign import FixedSignNewton
+from dcmodel.solve.tracker import Tracker
+from dcmodel.solve.workspace import OutOfTime, Workspace
+
+_FIRST, _LONGEST = 10, 20  # values in a batch
+_MOST_ENTRIES = 2_000_000  # in its gradients, or in its predictors
+_SOON = 0.65  # a block past this share of its threshold may enter during a batch,
+_SPARE = 40  # so this many of those columns are held, or as many as the support has
+_ENTERING = 0.3  # once this share of them has entered, others probably have too
+
+
+def suits_batches(work: Workspace) -> bool:
+    """Is it a smooth loss of data and a regulariser, on a box?"""
+    problem, loss = work.problem, work.smooth_loss
+    if problem.constraints or not problem.region.is_box or problem.resolution.min() < 1:
+        return False
+    return bool(loss and loss.terms) and problem.penalty.blocks.is_whole
+
+
+def in_batches(
+    work: Workspace,
+    check: PathCheck,
+    ahead: Iterator[Stage],
+    x: Array,
+    tolerance: float,
+) -> Iterator[Result]:
+    """From x, which solves the workspace's problem: results, until a value is hard."""
+    problem, working, loss = work.problem, work.working, work.smooth_loss
+    assert loss is not None
+    longest = int(
+        np.clip(_MOST_ENTRIES // max(problem.size, loss.samples), 1, _LONGEST)
+    )
+    stages: list[Stage] = []
+    length, entering = min(_FIRST, longest), np.zeros(0, int)
+    gradient = (
+        loss.gradient(x)
+        if working.is_whole
+        else estimate_gradient(loss, loss.at(x).slopes)[0]
+    )
+    while stages := [*stages, *islice(ahead, max(length - len(stages), 0))]:
+        penalties = [stage.penalty for stage in stages[:length]]
+        support = penalties[0].whole_blocks(nonzeros(x))
+        working.refocus(support)
+        likely = _likely(work, penalties[0], gradient, max(_SPARE, len(support)))
+        working.hold(
+            penalties[0].whole_blocks(np.r_[working.columns, entering, likely])
+        )
+        held = working.columns
+        points = [x[held], *_proposals(work, penalties, x[held])]
+        if len(points) == 1:
+            return
+        checked = check.verify(penalties[: len(points) - 1], held, np.array(points))
+        gradient, entering = checked.gradient, checked.entering
+        yield from _results(problem, checked, stages, tolerance)
+        if passed := len(checked.residuals):
+            x, stages = working.spread(points[passed]), stages[passed:]
+        elif not (working.place[entering] < 0).any():
+            return
+        length = min(2 + 2 * passed, longest)  # proposals past a failure are wasted
+
+
+def _likely(
+    work: Workspace, penalty: Regulariser, gradient: Array, count: int
+) -> Array:
+    """Columns outside the working set that may enter soon."""
+    region = work.problem.region
+    bounds = None if region.is_unbounded else (region.lower, region.upper)
+    gains = penalty.gains(pull_from_zero(gradient / _SOON, bounds))
+    gains[work.working.columns] = 0.0
+    return largest_entries(gains * work.problem.units, count)
+
+
+def _proposals(
+    work: Workspace, penalties: Sequence[Regulariser], x: Array
+) -> Iterator[Array]:
+    """For each penalty, a solution on the working set from the one before."""
+    assert work.smooth_loss is not None
+    newton, tracker = FixedSignNewton(work, work.smooth_loss), None
+    can_track = Tracker.suits(newton.smooth, penalties[0])
+    crowded = np.count_nonzero(x) + _ENTERING * np.count_nonzero(x == 0)
+    for penalty in penalties:
+        try:
+            if can_track:
+                tracker = tracker or Tracker(work, newton.smooth, penalty.entries, x)
+            if not tracker or (y := tracker.step(penalty.entries)) is None:
+                tracker, y = None, newton.minimise(penalty, x)
+        except OutOfTime, Failure:
+            return
+        assert y is not None  # a box has no rows to miss
+        yield (x := y)
+        if np.count_nonzero(x) > crowded and not work.working.is_whole:
+            return
+
+
+def _results(
+    problem: Problem, checked: Checked, stages: Sequence[Stage], tolerance: float
+) -> Iterator[Result]:
+    layout, passed = problem.layout, len(checked.residuals)
+    points = [
+        (checked.columns[x != 0], x[x != 0]) for x in checked.points[: passed + 1]
+    ]
+    for k, residual in enumerate(checked.residuals.tolist()):
+        before = float(checked.before[k] + stages[k].constant)
+        objective = float(checked.values[k] + stages[k].constant)
+        place = layout, *points[k + 1], objective
+        history = (
+            Iteration(layout, *points[k], before, 0, "start", 1, ()),
+            Iteration(*place, 1, "step", 1, (("the only piece", objective),)),
+        )
+        figures = residual, tolerance, "box test", 1, 1
+        certificate = Certificate(Verdict.STATIONARY, *figures, layout)
+        yield Result(
+            *place, Status.CONVERGED, certificate, history, "newton", (objective,)
+        )

@@ -1,0 +1,240 @@
+"""One Newton direction: the minimiser of a quadratic model, made convex if need be."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import daqp
+import numpy as np
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotrf
+
+from dcmodel.arrays import Array, nonzeros, row_maxima
+from dcmodel.problem.regulariser import BlockDiagonal
+from dcmodel.problem.smooth import Hessian
+from dcmodel.solve.backend import Failure
+from dcmodel.solve.working import DENSE_LIMIT
+from dcmodel.tolerances import NOISE, TIE
+
+# The share of h's curvature kept and the ridge added, until the matrix is definite.
+_DAMPING = ((1.0, NOISE), (0.8, NOISE), (0.5, NOISE), (0.0, NOISE), (0.0, 1e-8))
+_OVERHEAD = 300_000  # multiplications that take as long as Python does over a product
+_FORCING = 1e-4  # conjugate gradients cut the residual by this factor,
+_PRODUCTS = 10, 200  # if at least the first count of products is affordable
+_MOST_WITH_ROWS = 600  # entries; past this, Clarabel is faster than a dense QP
+
+
+class Model:
+    """The Hessian of smooth + regulariser in the entries that are free to move.
+
+    `penalty(share)` is the regulariser's, with that share of its concave part. Entries
+    without curvature get `floor`, which acts as a proximal term.
+    """
+
+    def __init__(
+        self, smooth: Hessian, penalty: Callable[[float], BlockDiagonal], floor: Array
+    ) -> None:
+        self.smooth, self.penalty, self.floor = smooth, penalty, floor
+
+    @cached_property
+    def _matrix(self) -> Array:
+        return self.smooth.matrix()
+
+    @cached_property
+    def _own_diagonal(self) -> Array:
+        is_formed = "_matrix" in vars(self)
+        return self._matrix.diagonal() if is_formed else self.smooth.diagonal()
+
+    @property
+    def diagonal(self) -> Array:
+        """Of the smooth part."""
+        return np.maximum(self._own_diagonal, self.floor)
+
+    def matrix(self, share: float, ridge: float) -> Array:
+        matrix = self._matrix.copy()
+        matrix.flat[:: len(matrix) + 1] = np.maximum(matrix.diagonal(), self.floor) * (
+            1 + ridge
+        )
+        self.penalty(share).add_to(matrix)
+        return matrix
+
+    def product(self, share: float) -> Callable[[Array], Array]:
+        penalty = self.penalty(share)
+        lift = (1 + NOISE) * self.diagonal - self._own_diagonal
+        return lambda v: self.smooth.times(v) + penalty.times(v) + lift * v
+
+    @property
+    def products_per_factor(self) -> float:
+        """How many products cost as much as forming and factoring the matrix."""
+        size, data = len(self.floor), sum(A.cost for A, _ in self.smooth.parts)
+        if size > (DENSE_LIMIT // 4 if self.smooth.is_sparse else DENSE_LIMIT):
+            return np.inf
+        return size * (data + size**2) / 2 / (4 * data + 2 * size**2 + _OVERHEAD)
+
+
+class Directions:
+    """Unconstrained directions. A large factor is kept, to precondition later ones.
+
+    It is renewed once conjugate gradients have cost as much as a new one would.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._factor, self._spent = np.zeros((0, 0)), 0
+        self._place = np.full(size, -1)  # of each entry of x in the factor
+        self._entries = np.zeros(0, int)
+
+    def solve(
+        self, model: Model, gradient: Array, entries: Array, is_blocked: Callable
+    ) -> tuple[Array, bool]:
+        """The step in these entries of x, and whether it used all of the curvature."""
+        affordable = model.products_per_factor
+        inverse: Callable[[Array], Array]
+        if affordable == np.inf:
+            inverse = model.penalty(0.0).inverse(model.diagonal).times
+            step, _ = _conjugate_gradients(
+                model.product(1.0), inverse, gradient, _PRODUCTS[1]
+            )
+            if step is not None:
+                return step, True
+            step, _ = _conjugate_gradients(
+                model.product(0.0), inverse, gradient, _PRODUCTS[1]
+            )
+            return -inverse(gradient) if step is None else step, False
+        if (limit := int(affordable) - self._spent) >= _PRODUCTS[0]:
+            inverse = self._preconditioner(model, entries)
+            step, count = _conjugate_gradients(
+                model.product(1.0), inverse, gradient, limit
+            )
+            self._spent += count
+            if step is not None and count < limit:
+                return step, True
+        return self._factored(model, gradient, entries, is_blocked)
+
+    def _factored(
+        self, model: Model, gradient: Array, entries: Array, is_blocked: Callable
+    ) -> tuple[Array, bool]:
+        """By Cholesky; and again without the entries that could not move at all."""
+        kept = np.arange(len(entries))
+        while True:
+            for share, ridge in _DAMPING:
+                matrix = model.matrix(share, ridge)
+                if len(kept) < len(entries):
+                    matrix = matrix[kept].take(kept, 1)
+                factor, failed = dpotrf(
+                    matrix.T, lower=True, clean=False, overwrite_a=True
+                )
+                if not failed:
+                    break
+            else:
+                raise Failure("its Hessian is not positive definite")
+            step = np.zeros(len(entries))
+            step[kept] = _solved(factor, -gradient[kept])
+            blocked = is_blocked(step)[kept]
+            if not blocked.any() or blocked.all():
+                break
+            kept = kept[~blocked]
+        self._place[self._entries] = -1
+        self._factor, self._entries, self._spent = factor, entries[kept], 0
+        self._place[self._entries] = np.arange(len(kept))
+        return step, share == 1
+
+    def _preconditioner(self, model: Model, entries: Array) -> Callable[[Array], Array]:
+        """The old factor on the entries that it has, and the diagonal on the others."""
+        blocks = model.penalty(0.0).inverse(model.diagonal)
+        is_new = self._place[entries] < 0
+        old = nonzeros(~is_new)
+        place = self._place[entries[old]]
+        if not len(old):
+            return blocks.times
+
+        def inverse(v: Array) -> Array:
+            result = (
+                is_new * blocks.times(is_new * v) if len(old) < len(v) else v.copy()
+            )
+            padded = np.zeros(len(self._factor))
+            padded[place] = v[old]
+            result[old] = _solved(self._factor, padded)[place]
+            return result
+
+        return inverse
+
+
+def _solved(factor: Array, v: Array) -> Array:
+    """(LLᵀ)⁻¹v. For one vector, LAPACK's dpotrs takes three times as long."""
+    return dtrsv(factor, dtrsv(factor, v, lower=True), lower=True, trans=1)
+
+
+def _conjugate_gradients(
+    times: Callable[[Array], Array],
+    inverse: Callable[[Array], Array],
+    gradient: Array,
+    limit: int,
+) -> tuple[Array | None, int]:
+    """The step, or None at negative curvature (which SciPy's misses); and the count."""
+    step, residual = np.zeros(len(gradient)), -gradient
+    direction = inverse(residual)
+    size = first = residual @ direction
+    for count in range(1, limit + 1):
+        image = times(direction)
+        if not (curvature := direction @ image) > 0:
+            return None, count
+        step += size / curvature * direction
+        residual = residual - size / curvature * image
+        scaled, before = inverse(residual), size
+        if (size := residual @ scaled) <= _FORCING**2 * first:
+            break
+        direction = scaled + size / before * direction
+    return step, count
+
+
+class Rows(NamedTuple):
+    """A d <= b, with = where `equal`."""
+
+    A: Array
+    b: Array
+    equal: Array
+    binding: Array  # which are expected to hold with equality
+
+
+def constrained_direction(
+    model: Model, gradient: Array, x: Array, bounds: tuple[Array, Array], rows: Rows
+) -> tuple[Array, Array, bool] | None:
+    """The minimiser x + d, the rows' prices, and whether it used all of the curvature.
+
+    None if no d satisfies the bounds and the rows.
+    """
+    if len(x) > _MOST_WITH_ROWS:
+        raise Failure("too many entries are free to move")
+    A, b, equal, binding = rows
+    convex = model.matrix(0.0, 0.0)
+    root = convex.diagonal() ** -0.5
+    size = max(np.abs(x / root).max(), np.abs(gradient * root).min()) or 1.0
+    unit, scales = root * size, np.outer(root, root)
+    A, gradient = A * unit, gradient * unit / size**2
+    norms = row_maxima(A)
+    A, b = A / norms[:, None], b / norms
+    # Curvature across rows that stay binding changes no answer, and aids definiteness.
+    across = 30 * A[binding].T
+    stiffness, gradient = across @ A[binding], gradient - across @ b[binding]
+    for share, _ in _DAMPING[:-1]:
+        matrix = model.matrix(share, 0.0) * scales + stiffness
+        factor, failed = dpotrf(matrix, lower=True)
+        if not failed and factor.diagonal().min() > 1e-4:
+            break
+    else:
+        matrix.flat[:: len(x) + 1] *= 1 + 1e-9
+    lower = np.concatenate([(bounds[0] - x) / unit, np.where(equal, b, -np.inf)])
+    upper = np.concatenate([(bounds[1] - x) / unit, b])
+    lower, upper = np.maximum(lower, -1e30), np.minimum(upper, 1e30)
+    sense, A = np.zeros(len(upper), np.intc), np.ascontiguousarray(A)
+    step, _, flag, info = daqp.solve(
+        matrix, gradient, A, upper, lower, sense, primal_tol=TIE
+    )
+    if flag == -1:
+        return None
+    if flag != 1:
+        raise Failure("its quadratic program was not solved")
+    count, prices, y = len(x), info["lam"], x + step * unit
+    y = np.where((step <= lower[:count] + TIE) | (prices[:count] < 0), bounds[0], y)
+    y = np.where((step >= upper[:count] - TIE) | (prices[:count] > 0), bounds[1], y)
+    return y, prices[count:] * size**2 / norms, share == 1
