@@ -183,13 +183,14 @@ class PenaltyForm:
         if not (isinstance(atom, Entrywise) and isinstance(atom.function, ExcessOf)):
             return None
         own = folds.lipschitz(atom.function.formula, atom.parameters)
-        if own is None or atom.kinked or not (inner := _norms(atom.argument)):
+        if own is None or atom.kinked or not (read := _norms(atom.argument)):
             return None
-        norms: Any = inner.source
-        weight = weights(block) * inner.scale**2 * own
-        weight = np.bincount(inner.entries, weight, norms.size).repeat(norms.width)
-        columns = norms.argument.columns(np.arange(self.problem.size))
-        return Gram.of_columns(columns, weight)
+        weight, total = weights(block) * own, Gram.of_diagonal(0 * self.q.xi)
+        for norm, rows, outputs, factor in read:
+            each = np.bincount(outputs, weight[rows] * factor**2, norm.size)
+            columns = norm.argument.columns(np.arange(self.problem.size))
+            total += Gram.of_columns(columns, each.repeat(norm.width))
+        return total
 
     def capped_at(self, theta: float) -> Separable:
         """q less the top-K sum, bounded below: that sum is at most Kθ + Σ(u - θ)₊."""
@@ -206,16 +207,20 @@ def _is_polyhedral(block: Block) -> bool:
     return all(atom.polyhedral for atom in atoms_in(Linear([block], np.zeros(1))))
 
 
-def _norms(function: Linear) -> Block | None:
-    """Its one block, if each output is a positive multiple of an affine map's norm."""
-    if len(function.blocks) != 1 or function.offset.any():
-        return None
-    (block,) = function.blocks
-    atom = block.source
-    if not (isinstance(atom, Norm) and atom.argument.blocks):
-        return None
-    plain = block.matrix is None and np.all(block.scale > 0)
-    return block if plain and atom.argument.is_affine else None
+def _norms(function: Linear) -> list[tuple[Any, Array, Array, Array]]:
+    """Each (norm, rows, outputs, factor) with function[rows] = factor * norm[outputs].
+
+    It is empty unless every row is a positive multiple of one affine map's norm.
+    """
+    sources = [block.source for block in function.blocks]
+    if not all(isinstance(a, Norm) and a.argument.is_affine for a in sources):
+        return []
+    read = [(block.source, *block.triplets()) for block in function.blocks]
+    counts = sum(np.bincount(rows, minlength=function.size) for _, rows, *_ in read)
+    positive = all((factor > 0).all() for *_, factor in read)
+    return (
+        read if positive and np.all(counts == 1) and not function.offset.any() else []
+    )
 
 
 def _distinct(function: Linear) -> tuple[Array, Array] | None:
@@ -232,10 +237,11 @@ def _top_k(block: Block) -> TopK | None:
     atom = block.source
     if not (isinstance(atom, Largest) and atom.size == 1):
         return None
-    inner: Any = _norms(atom.argument)
-    if not (inner and inner.source.polyhedral):
+    read = _norms(atom.argument)
+    if len(read) != 1 or not read[0][0].polyhedral:
         return None
-    found = _distinct(inner.source.argument.take(inner.entries).scaled(inner.scale))
+    ((norm, _, outputs, factor),) = read
+    found = _distinct(norm.argument.take(outputs).scaled(factor))
     return TopK(*found, float(weights(block)[0]), atom.k) if found else None
 
 
