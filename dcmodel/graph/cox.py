@@ -30,9 +30,6 @@ class Cox(Atom):
         risks = Risks(self.sets, u[0])
         return (risks.expected + risks.observed)[None]
 
-    def margins(self, u: Array) -> tuple[Matrix, Array]:
-        return Risks(self.sets, u[0]).margins()
-
     def express(self, u: cp.Expression, unit: float) -> cp.Expression:
         return self.sets.cone_form(unit * u)
 

@@ -14,6 +14,7 @@ from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.problem.penalty import Penalty, weights
 from dcmodel.problem.region import Region
+from dcmodel.terms.custom_loss import SampleLoss
 from dcmodel.terms.functions import Square
 
 _LOOSE = 1e6  # a limit past this, such as 1e15, says nothing of where the solution lies
@@ -79,6 +80,8 @@ def _from_offsets(function: Linear, size: int) -> Array:
 def _target(atom: Atom) -> float:
     """How long a move of the atom's argument must be to matter; 0 if unknown."""
     offset, blocks = atom.argument.offset, atom.argument.blocks
+    if isinstance(atom, Entrywise) and isinstance(atom.function, SampleLoss):
+        return max(atom.function.unit * np.sqrt(len(offset)), np.linalg.norm(offset))
     has_tails = isinstance(atom, Entrywise) and atom.function.tails
     if has_tails or isinstance(atom, LogSumExp | Cox):
         return np.sqrt(len(offset))  # these bend within about 1 of zero

@@ -35,7 +35,9 @@ class SampleLoss(Function):
             for name, function in self.functions.items():
                 if function is not None or name != "curvature":
                     _check_call(name, function, shape)
-            _Grid(self).check()
+            grid = _Grid(self)
+            grid.check()
+            self.unit = grid.unit()
 
     def _call(self, name: str, u: Array) -> Array:
         function: Any = self.functions[name]
@@ -58,17 +60,17 @@ class SampleLoss(Function):
         step = 1e-5 * np.maximum(np.abs(u), 1e-1)
         return np.fmax(self.slope(u + step) - self.slope(u - step), 0.0) / (2 * step)
 
-    def flatness(self, u: Array) -> tuple[Array, Array]:
+    def flatness(self, u: Array, least: float) -> tuple[Array, Array]:
         """The side on which each f falls, and how far it has flattened, as a logarithm.
 
-        That is 0 unless it falls for ever.
+        Past `least`, that is 0 unless it falls for ever.
         """
         start = self.slope(np.zeros_like(u))
         fade = np.log(np.abs(start) / np.maximum(np.abs(self.slope(u)), 1e-300))
         fade = np.where(start != 0, fade, 0.0)
-        if fade.max() > 10:  # else the dearer test cannot matter
+        if fade.max() > least:
             fade = np.where(np.resize(self._falls_for_ever, len(u)), fade, 0.0)
-        return -np.sign(start), fade
+        return np.where(start > 0, -1.0, 1.0), fade
 
     @cached_property
     def _falls_for_ever(self) -> Array:
@@ -154,6 +156,14 @@ class _Grid:
             if is_off.mean() > 0.01:  # a rare chord spans all of a narrow bend
                 self._refuse(is_off, "curvature is not the derivative of slope")
         self._check_kinks()
+
+    def unit(self) -> float:
+        """How far from 0 a typical sample's slope has changed by half; else 0."""
+        start = self.slope[len(self.u) // 2]
+        has_bent = np.abs(self.slope - start) > np.abs(start) / 2
+        nearest = np.where(has_bent, np.abs(self.u), np.inf).min(axis=0)
+        nearest = nearest[np.isfinite(nearest) & (start != 0)]
+        return float(np.median(nearest)) if len(nearest) else 0.0
 
     def _check_kinks(self) -> None:
         """Follow the greater rise in slope, by halves: only a jump survives that."""
