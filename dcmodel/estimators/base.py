@@ -1,23 +1,22 @@
-"""What the estimators share: parameters, checks of the input, and prediction.
+"""What the estimators share: parameters, reading the data, and the linear predictor.
 
 The classes are dataclasses because scikit-learn reads parameters from the signature
 of ``__init__``, which a dataclass inherits and extends.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import log_expit, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_random_state, check_scalar
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state, check_scalar, check_X_y
 from sklearn.utils.validation import (
+    _check_n_features,
     _check_sample_weight,
     check_is_fitted,
     validate_data,
@@ -25,14 +24,19 @@ from sklearn.utils.validation import (
 
 import dcmodel as dc
 from dcmodel.arrays import Array
-from dcmodel.estimators.names import (
-    CLASSIFICATION_LOSSES,
-    REGRESSION_LOSSES,
-    Term,
-    term,
+from dcmodel.estimators.groups import Groups, read_groups
+from dcmodel.estimators.inference import Inference
+from dcmodel.estimators.inputs import (
+    Encoding,
+    as_frame,
+    check_finite,
+    read_offset,
+    refuse_non_numbers,
 )
+from dcmodel.estimators.names import Term
 from dcmodel.estimators.problem import Fit
 from dcmodel.estimators.samples import Samples
+from dcmodel.estimators.summary import CoefficientTable, tabulate
 from dcmodel.tolerances import TOLERANCE
 
 _FORMATS = ("csc", "csr")
@@ -47,15 +51,53 @@ class Linear(BaseEstimator):
     a: float | None = None
     eps: float = 0.1
     ridge: float = 0.0
+    feature_groups: Any = None
+    penalty_factor: Any = None
     constraints: Callable[..., Any] | None = None
     fit_intercept: bool = True
     standardize: bool = True
     restarts: int = 0
+    globally: bool = False
     random_state: Any = 0
     tol: float = TOLERANCE
     max_iter: int = 1000
     solver: str | None = None
     n_jobs: int | None = None
+
+    # What an estimator that was stored without these reads in their place.
+    _encoding = None  # type: Encoding | None
+    _table = None  # type: CoefficientTable | None
+    _offset = None  # type: Array | None
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """A name for each column of `coef_`. A dummy's is "column_level"."""
+        check_is_fitted(self)
+        if self._encoding is not None:
+            return list(self._encoding.names)
+        numbered = (f"x{j}" for j in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
+
+    @property
+    def support_(self) -> Array:
+        """For each column of X, whether the fit uses it."""
+        check_is_fitted(self)
+        used = np.atleast_2d(self.coef_).any(axis=0)
+        return np.bincount(self._source(), used) > 0
+
+    def summary(self) -> CoefficientTable:
+        """The nonzero coefficients by name, with standard errors and fit statistics.
+
+        The errors are from Fan and Li's sandwich, (I + nΣ)⁻¹ I (I + nΣ)⁻¹, where I is
+        the Fisher information and Σ holds p'(t)/t. Where the penalty is flat they are
+        the usual ones. They ignore the selection.
+
+        Returns
+        -------
+        CoefficientTable
+        """
+        check_is_fitted(self)
+        return self._table or tabulate(self, (), None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -70,10 +112,30 @@ class Linear(BaseEstimator):
         """Is the number of nonzeros limited, with k in the place of lam?"""
         return self.penalty == "k_sparsity"
 
+    @property
+    def _is_centred(self) -> bool:
+        """Does moving a column's origin leave the coefficients as they are?"""
+        return self.fit_intercept
+
+    def _source(self) -> Array:
+        if self._encoding is None:
+            return np.arange(self.n_features_in_)
+        return self._encoding.source
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A fit that fails leaves the estimator as it was."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
     def _check_parameters(self, count: str) -> None:
         """Check what the model will not. `count` names the parameter that holds k."""
         check_scalar(self.ridge, "ridge", Real, min_val=0)
-        for name in ("fit_intercept", "standardize"):
+        for name in ("fit_intercept", "standardize", "globally"):
             check_scalar(getattr(self, name), name, (bool, np.bool_))
         if not (self.constraints is None or callable(self.constraints)):
             raise dc.ModelError(
@@ -82,167 +144,114 @@ class Linear(BaseEstimator):
         if getattr(self, count) is not None and not self._counts:
             raise dc.ModelError(f"{count} applies only with penalty='k_sparsity'.")
 
-    def _samples(self, X: Any, y: Any, sample_weight: Any) -> Samples:
+    def _samples(
+        self, X: Any, y: Any, weights: Any, offset: Any, strata: Any
+    ) -> tuple[Samples, Groups]:
+        refuse_non_numbers(X=X, y=y, sample_weight=weights)
+        validate_data(self, X, y, skip_check_array=True)
+        y = self._outcomes(y, strata)
+        frame = as_frame(X)
+        is_encoded = frame is not None and Encoding.is_needed(frame)
         # Measuring the columns finds NaN and infinity, which saves a pass over X.
-        X, y = validate_data(
-            self, X, y, accept_sparse=_FORMATS, dtype=float, ensure_all_finite=False
+        X, y = check_X_y(
+            np.zeros((len(frame), 1)) if is_encoded else X,
+            y,
+            _FORMATS,
+            dtype=float,
+            ensure_all_finite=False,
+            estimator=self,
         )
-        if sample_weight is not None:
-            sample_weight = _check_sample_weight(
-                sample_weight, X, dtype=np.float64, ensure_non_negative=True
+        _check_n_features(self, frame if is_encoded else X, reset=True)
+        if weights is not None:
+            weights = _check_sample_weight(
+                weights, X, dtype=np.float64, ensure_non_negative=True
             )
-        self._read_target(y, sample_weight)
-        return Samples(sp.csc_array(X) if sp.issparse(X) else X, y, sample_weight)
+        y, weights = self._read_target(y, weights)
+        self._encoding = None
+        if is_encoded:
+            counted = np.ones(len(y), bool) if weights is None else weights > 0
+            self._encoding = Encoding(frame, counted, self._is_centred)
+            X = self._encoding.encode(frame, warns=False)
+            self._encoding.means = np.average(X, axis=0, weights=weights)
+        if frame is not None:
+            check_finite(X, self._encoding.names if self._encoding else frame.columns)
+        if offset is not None:
+            offset = read_offset(offset, len(y), self._scores)
+        samples = Samples(sp.csc_array(X) if sp.issparse(X) else X, y, weights, offset)
+        return samples, read_groups(self, self._source())
 
     def _options(self) -> dict[str, Any]:
         """The keywords of `Model.solve`, but for n_jobs."""
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        names = ("restarts", "tol", "max_iter", "solver")
+        names = ["restarts", "tol", "max_iter", "solver"] + ["globally"] * self.globally
         return {"seed": seed} | {name: getattr(self, name) for name in names}
 
-    def _adopt(self, fits: Sequence[Fit]) -> None:
+    def _adopt(self, fits: Sequence[Fit], samples: Samples) -> None:
         self.coef_ = self._stack([fit.coef for fit in fits])
         self.intercept_ = self._stack([fit.intercept for fit in fits])
 
-    def _finish(self, fits: Sequence[Fit], samples: Samples) -> None:
-        self._adopt(fits)
+    def _finish(self, fits: Sequence[Fit], samples: Samples, groups: Groups) -> None:
+        samples = samples.counted()
+        self._adopt(fits, samples)
         self.n_iter_ = max(len(fit.result.history) for fit in fits)
         self.certificates_ = tuple(fit.result.certificate for fit in fits)
         self.certificate_ = max(
             self.certificates_,
             key=lambda c: (c.verdict != dc.Verdict.STATIONARY, c.residual),
         )
-        n = len(samples.y if samples.weights is None else samples.weights.nonzero()[0])
-        used = max(np.count_nonzero(fit.coef) for fit in fits)
+        self._table = tabulate(self, self._inferences(fits, samples), groups)
+        n = len(samples.y)
+        used = np.count_nonzero(np.atleast_2d(self.coef_), axis=1).max()
         if used and used + self.fit_intercept >= n:
             warnings.warn(
                 f"The fit has {used} nonzero coefficients for {n} samples, enough to "
                 "interpolate them. Raise lam, or lower k.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
-    def _predictor(self, X: Any) -> Array:
+    def _inferences(self, fits: Sequence[Fit], samples: Samples) -> list[Inference]:
+        pairs = zip(self._targets(samples), fits, strict=True)
+        return [Inference(self, target, fit) for target, fit in pairs]
+
+    def _predictor(self, X: Any, offset: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse=_FORMATS, reset=False)
-        return X @ self.coef_.T + self.intercept_
+        refuse_non_numbers(X=X)
+        frame = as_frame(X)
+        if self._encoding is None:
+            if frame is not None:
+                Encoding.is_needed(frame)
+            X = validate_data(self, X, accept_sparse=_FORMATS, reset=False)
+        else:
+            validate_data(self, X, skip_check_array=True, reset=False)
+            check_finite(X := self._encoding.encode(X), self._encoding.names)
+        scores = X @ self.coef_.T + self.intercept_
+        offset = self._offset if offset is None else offset
+        if offset is None:
+            return scores
+        return (scores.T + read_offset(offset, len(scores), self._scores).T).T
 
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Regressor(RegressorMixin, Linear):
-    """One target: y itself."""
-
-    loss: str | Term = "squared"
-    delta: float = 1.0
-    quantile: float = 0.5
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self._is_poisson
-        return tags
-
-    def predict(self, X: Any) -> Array:
-        """Xw + b or, for the Poisson loss, the expected count exp(Xw + b).
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        numpy.ndarray of shape (n_samples,)
-        """
-        predictor = self._predictor(X)
-        return np.exp(predictor) if self._is_poisson else predictor
+    # What a kind of target may change.
 
     @property
-    def _is_poisson(self) -> bool:
-        return self.loss in ("poisson", dc.poisson_loss)
+    def _scores(self) -> int:
+        """How many linear predictors each sample has."""
+        return 1
 
-    def _loss(self) -> Term:
-        return term(self, "loss", REGRESSION_LOSSES)
+    @property
+    def _is_joint(self) -> bool:
+        """Are there several, which are fitted together?"""
+        return False
 
-    def _read_target(self, y: Any, weights: Array | None) -> None:
-        """The loss checks y."""
+    def _outcomes(self, y: Any, strata: Any) -> Any:
+        return y
 
-    def _targets(self, y: Any) -> list[Array]:
-        return [np.asarray(y, dtype=float)]
+    def _as_given(self, y: Array) -> Array:
+        return y
+
+    def _targets(self, samples: Samples) -> list[Samples]:
+        return [samples]
 
     def _stack(self, values: list[Any]) -> Any:
         return values[0]
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Classifier(ClassifierMixin, Linear):
-    """Targets of ±1: one for two classes, or else each class against the rest."""
-
-    loss: str | Term = "logistic"
-
-    def decision_function(self, X: Any) -> Array:
-        """Xw + b: the score of ``classes_[1]`` or, with more classes, of each.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        numpy.ndarray of shape (n_samples,) or (n_samples, n_classes)
-        """
-        scores = self._predictor(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> Any:
-        """The class with the highest score.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        numpy.ndarray of shape (n_samples,)
-        """
-        best = self._class_scores(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def _is_logistic(self) -> bool:
-        return self.loss in ("logistic", dc.logistic_loss)
-
-    @available_if(_is_logistic)
-    def predict_proba(self, X: Any) -> Array:
-        """1/(1 + exp(-score)) for each class, over their sum. Logistic loss only.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        numpy.ndarray of shape (n_samples, n_classes)
-        """
-        return softmax(log_expit(self._class_scores(X)), axis=1)
-
-    def _class_scores(self, X: Any) -> Array:
-        scores = self._predictor(X)
-        return np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
-
-    def _loss(self) -> Term:
-        return term(self, "loss", CLASSIFICATION_LOSSES)
-
-    def _read_target(self, y: Any, weights: Array | None) -> None:
-        check_classification_targets(y)
-        self.classes_ = np.unique(y if weights is None else y[weights > 0])
-        if len(self.classes_) < 2:
-            raise ValueError(
-                f"y holds only one class of positive weight, {self.classes_[0]}; "
-                "a classifier needs two."
-            )
-
-    def _targets(self, y: Any) -> list[Array]:
-        positives = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
-        return [np.where(y == label, 1.0, -1.0) for label in positives]
-
-    def _stack(self, values: list[Any]) -> Any:
-        return np.array(values)

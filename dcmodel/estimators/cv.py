@@ -1,4 +1,4 @@
-"""The estimators that choose lam or k by cross-validation."""
+"""The estimators that choose lam or k: by cross-validation, or by a criterion."""
 
 import warnings
 from dataclasses import dataclass
@@ -6,17 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import assert_all_finite
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import _check_method_params
 
 import dcmodel as dc
-from dcmodel.estimators.base import Classifier, Linear, Regressor
-from dcmodel.estimators.folds import fit_path, score_fold
+from dcmodel.arrays import Array
+from dcmodel.estimators import scoring
+from dcmodel.estimators.base import Linear
+from dcmodel.estimators.folds import Fits, Fold, Job, padded
 from dcmodel.estimators.grids import choose, k_grid, lam_grid
+from dcmodel.estimators.groups import Groups
+from dcmodel.estimators.inference import CRITERIA
 from dcmodel.estimators.problem import Fit
 from dcmodel.estimators.samples import Samples
+from dcmodel.estimators.survival import Survival
+from dcmodel.estimators.targets import Classifier, Regressor
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -29,81 +35,201 @@ class CrossValidated(Linear):
     cv: Any = 5
     scoring: Any = None
     rule: str = "best"
+    criterion: str = "cv"
+
+    # What an estimator that was stored without these reads in their place.
+    criterion_path_ = None  # type: Array | None
+    _path_certified = True  # type: Any
+    _is_cut = False
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        offset: Any = None,
+        **params: Any,
     ) -> Self:
         """Score a path on each fold, and keep the chosen point of the whole data's.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
             Nonnegative. They weight both the fits and the scores.
         groups : array-like of shape (n_samples,), optional
             For the splitter.
+        offset : array-like of shape (n_samples,), optional
+            Added to Xw + b, in the fits and in the scores.
+        **params
+            For the splitter and the scorer, under scikit-learn's metadata routing.
 
         Returns
         -------
         self
         """
-        self._check_parameters("ks")
-        check_scoring(self, self.scoring)
-        samples = self._samples(X, y, sample_weight)
-        assert_all_finite(samples.X, input_name="X")
-        splits = self._splits(samples, groups)
-        self._check_rule(len(splits))
-        grid = (k_grid if self._counts else lam_grid)(self, samples)
+        metadata = {"sample_weight": sample_weight, "groups": groups, **params}
+        return self._fit(metadata, X, y, sample_weight, offset, None)
 
-        job = self, samples, grid, self._options()
-        tasks = [delayed(score_fold)(*job, split) for split in splits]
+    def get_metadata_routing(self) -> Any:
+        """Metadata go from `fit` to the splitter and the scorer that ask for them."""
+        return scoring.router(self)
+
+    @property
+    def certified_(self) -> Array:
+        """For each value: is every fit certified, on the folds and on all the data?"""
+        return self._path_certified & self.cv_certified_.all(axis=1)
+
+    def _fit(self, metadata: dict[str, Any], *data: Any) -> Self:
+        self._check_parameters("ks")
+        self._check_choice()
+        splitting, scored = scoring.route(self, metadata)
+        with self._all_or_nothing():
+            samples, groups = self._samples(*data)
+            assert_all_finite(samples.X, input_name="X")
+            splits = self._splits(samples, splitting) if self.criterion == "cv" else []
+            if self.criterion != "cv" and self._likelihood() is None:
+                raise dc.ModelError(
+                    f"criterion={self.criterion!r} needs a loss that is a likelihood, "
+                    f"and {self.loss!r} is not one. Use criterion='cv'."
+                )
+            grid = (k_grid if self._counts else lam_grid)(self, samples, groups)
+            scorer = scoring.scorer_of(self)
+            job = Job(self, samples, groups, grid, self._options(), scorer)
+            path = self._record(grid, *self._run(job, splits, scored))
+            self.criterion_path_ = self._criteria(path, samples.counted(), groups)
+            self.best_index_ = best = self._choose(samples)
+            value = grid[best].item()
+            self.lam_ = None if self._counts else value
+            self.k_ = value if self._counts else None
+            self._finish(path[best], samples, groups)
+        self._warn_if_uncertified(path[best])
+        return self
+
+    def _run(self, job: Job, splits: list[Any], scored: dict[str, Any]) -> list[Any]:
+        """The path on all the data, then the scores of each fold."""
+        tasks = [delayed(Job.run)(job, None, {})] + [
+            delayed(Job.run)(
+                job, split, _check_method_params(job.samples.X, scored, split[1])
+            )
+            for split in splits
+        ]
         # scikit-learn's Parallel carries this filter to the workers.
         with warnings.catch_warnings(action="ignore", category=dc.ConvergenceWarning):
-            path, *folds = Parallel(self.n_jobs)([delayed(fit_path)(*job), *tasks])
+            return Parallel(self.n_jobs)(tasks)
 
-        self.grid_ = grid
-        self.cv_scores_, self.cv_certified_ = map(
-            np.transpose, zip(*folds, strict=True)
+    def _record(self, grid: Array, path: Fits, *folds: Fold) -> Fits:
+        """Keep the values before the first at which a path separates its samples."""
+        ends = [[all(fit.is_certified for fit in fits) for fits in path]]
+        ends += [fold.certified for fold in folds]
+        kept = min((len(e) - 1 for e in ends if len(e) < len(grid)), default=len(grid))
+        if not any(fit.coef.any() for fits in path[:kept] for fit in fits):
+            kept = len(grid)  # The empty model would be the only choice.
+        scored = [fold for fold in folds if not np.isnan(fold.scores).all()] or folds
+        if len(scored) < len(folds):
+            warnings.warn(
+                f"The score is not defined on {len(folds) - len(scored)} of the "
+                f"{len(folds)} folds, which are left out.",
+                stacklevel=4,
+            )
+        self.grid_, self._is_cut, path = (
+            grid[:kept],
+            kept < len(grid),
+            padded(path, kept),
+        )
+        self._path_certified = np.array(padded(ends[0], kept))
+        self.cv_scores_, self.cv_certified_ = (
+            np.array([padded(fold[i], kept) for fold in scored], kind)
+            .reshape(-1, kept)
+            .T
+            for i, kind in enumerate((float, bool))
         )
         self.coef_path_ = np.array([self._stack([f.coef for f in at]) for at in path])
         self.intercept_path_ = np.array(
             [self._stack([f.intercept for f in at]) for at in path]
         )
-        self.best_index_ = best = self._choose()
-        value = grid[best].item()
-        self.lam_ = None if self._counts else value
-        self.k_ = value if self._counts else None
-        self._finish(path[best], samples)
-        self._warn_if_uncertified(path[best])
-        return self
+        return path
 
-    def _choose(self) -> int:
-        # Folds separate sooner than the whole data. Their scores then say nothing of
-        # an empty model, which would otherwise win the tie as the sparsest.
-        empty = ~self.coef_path_.reshape(len(self.grid_), -1).any(axis=1)
-        unfair = empty & ~self.cv_certified_.all(axis=1)
+    def _criteria(self, path: Fits, samples: Samples, groups: Groups) -> Array | None:
+        if self.criterion == "cv":
+            return None
+        inferences = (self._inferences(fits, samples) for fits in path)
+        return np.array(
+            [sum(i.criterion(self.criterion, groups) for i in at) for at in inferences]
+        )
+
+    def _choose(self, samples: Samples) -> int:
+        used = self.coef_path_.reshape(len(self.grid_), -1, samples.X.shape[1]) != 0
+        sizes, certified = used.sum(axis=2).max(axis=1), self.certified_
+        if self.criterion_path_ is None:
+            # Folds separate sooner than the whole data. Their scores then say nothing
+            # of an empty model, which would otherwise win the tie as the sparsest.
+            scores, unfair = self.cv_scores_, (sizes == 0) & ~certified
+        else:
+            # Near interpolation a likelihood grows without bound, whatever the price.
+            scores, n = -self.criterion_path_[:, None], samples.distinct()
+            unfair = (sizes > n / 2) & (samples.X.shape[1] >= n - 1)
         rows = np.flatnonzero(~unfair | unfair.all())
-        return int(rows[choose(self.cv_scores_[rows], self.rule)])
+        return int(rows[choose(scores[rows], certified[rows], self.rule)])
 
-    def _splits(self, samples: Samples, groups: Any) -> list[Any]:
-        X, y, weights = samples
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-        weights = np.ones(len(y)) if weights is None else weights
+    def _splits(self, samples: Samples, splitting: dict[str, Any]) -> list[Any]:
+        """Without the rows of weight zero."""
+        X, y, weights, _ = samples
+        is_survival = isinstance(self, Survival)
+        y = y["event"] if is_survival else y
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self) or is_survival)
+        rows = np.arange(len(y))
+        is_counted = np.ones(len(y), bool) if weights is None else weights > 0
         splits = [
-            (train, test)
-            for train, test in splitter.split(X, y, groups)
-            if weights[train].any() and weights[test].any()
+            [rows[side][is_counted[side]] for side in split]
+            for split in splitter.split(X, y, **splitting)
         ]
-        if not splits:
-            raise ValueError("cv gives no split with weight on both of its sides.")
-        return splits
+        splits = [split for split in splits if all(map(len, split))]
+        # These losses have no value without an event, or without each class.
+        needed = [True] if is_survival else self.classes_ if self._is_joint else []
+        usable = [split for split in splits if np.isin(needed, y[split[0]]).all()]
+        if not usable:
+            raise ValueError(
+                "cv gives no split with weight on both of its sides"
+                + ", and with every kind of outcome to train on" * bool(splits)
+                + "."
+            )
+        if len(usable) < len(splits):
+            warnings.warn(
+                f"{len(splits) - len(usable)} of the {len(splits)} folds are left out, "
+                "since their training samples lack a class, or have no event.",
+                stacklevel=4,
+            )
+        if self.rule == "1se" and len(usable) < 2:
+            raise dc.ModelError("rule='1se' needs at least two folds.")
+        return usable
 
-    def _check_rule(self, folds: int) -> None:
+    def _check_choice(self) -> None:
         if self.rule not in ("best", "1se"):
             raise dc.ModelError(f"rule must be 'best' or '1se', not {self.rule!r}.")
-        if self.rule == "1se" and folds < 2:
-            raise dc.ModelError("rule='1se' needs at least two folds.")
+        if self.criterion not in ("cv", *CRITERIA):
+            raise dc.ModelError(
+                f"criterion must be 'cv' or one of {CRITERIA}, not {self.criterion!r}."
+            )
+        if self.criterion != "cv" and (self.rule != "best" or self.scoring is not None):
+            raise dc.ModelError("rule and scoring apply only with criterion='cv'.")
+
+    def _facts(self) -> list[tuple[str, str]]:
+        name, value = ("k", self.k_) if self.lam_ is None else ("lam", self.lam_)
+        best, count = self.best_index_, len(self.grid_)
+        facts = [(name, f"{value:.4g}: value {best + 1} of {count}")]
+        if self._is_cut:
+            facts.append(("grid", "stopped where a fit separates the samples"))
+        if self.criterion_path_ is not None:
+            chosen = f"{self.criterion.upper()} {self.criterion_path_[best]:.6g}"
+            return [*facts, ("chosen by", chosen)]
+        scores = self.cv_scores_[best]
+        rule = ", within one standard error of the best" * (self.rule == "1se")
+        chosen = f"mean score {scores.mean():.4g} on {len(scores)} folds{rule}"
+        return [*facts, ("chosen by", chosen)]
 
     def _warn_if_uncertified(self, fits: tuple[Fit, ...]) -> None:
         statuses = {fit.result.status for fit in fits} - {dc.Status.CONVERGED}
@@ -118,7 +244,7 @@ class CrossValidated(Linear):
                 "classes, which ridge > 0 prevents, and a low max_iter."
             )
         for message in messages:
-            warnings.warn(message, dc.ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, dc.ConvergenceWarning, stacklevel=4)
 
 
 @dataclass(eq=False, repr=False)
@@ -143,11 +269,15 @@ class DCRegressorCV(Regressor, CrossValidated):
         A scikit-learn scorer. By default, minus the held-out loss.
     rule : {"best", "1se"}, default "best"
         "1se" takes the sparsest value within one standard error of the best.
+    criterion : {"cv", "aic", "bic", "ebic"}, default "cv"
+        The last three choose from one path on all the data, with no folds.
     n_jobs : int, optional
         Processes for the folds, as in joblib.
-    penalty, a, eps, ridge, loss, delta, quantile, constraints
+    penalty, a, eps, ridge, loss, delta, quantile, feature_groups, penalty_factor
         As in `DCRegressor`. A callable penalty is given λ as a cvxpy Parameter.
-    fit_intercept, standardize, restarts, tol, max_iter, solver, random_state
+    constraints, fit_intercept, standardize
+        As in `DCRegressor`.
+    restarts, globally, tol, max_iter, solver, random_state
         As in `DCRegressor`.
 
     Attributes
@@ -162,9 +292,13 @@ class DCRegressorCV(Regressor, CrossValidated):
         Higher is better.
     cv_certified_ : numpy.ndarray of shape (n_values, n_folds)
         Whether the fit behind each score is certified.
+    criterion_path_ : numpy.ndarray of shape (n_values,), or None under "cv"
+        Lower is better.
+    certified_ : numpy.ndarray of shape (n_values,)
+        Whether the fit to all the data, and that on every fold, is certified.
     coef_path_, intercept_path_ : numpy.ndarray
         `coef_` and `intercept_` on all the data, with a row for each value.
-    coef_, intercept_, certificate_, n_iter_, n_features_in_, feature_names_in_
+    coef_, coef_names_, support_, intercept_, certificate_, n_iter_
         As in `DCRegressor`.
     """
 
@@ -175,6 +309,32 @@ class DCClassifierCV(Classifier, CrossValidated):
 
     It has the parameters and attributes of `DCClassifier`, but for `lam` and `k`, and
     those that `DCRegressorCV` adds. One value serves all the classes, and a whole
-    number `cv` gives stratified folds. A path that separates its classes stops there,
-    and its last fit stands for the remaining values.
+    number `cv` gives stratified folds. The grid stops where a fit first separates the
+    classes.
     """
+
+
+@dataclass(eq=False, repr=False)
+class DCSurvivalCV(Survival, CrossValidated):
+    """`DCSurvival` at the λ, or the k, with the best mean score on held-out folds.
+
+    It has the parameters and attributes of `DCSurvival`, but for `lam` and `k`, and
+    those that `DCRegressorCV` adds. A whole number `cv` spreads the events evenly over
+    the folds. The default score is what the held-out samples add to the log partial
+    likelihood, for each of them.
+    """
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        **params: Any,
+    ) -> Self:
+        """As `DCRegressorCV.fit`, with the y and the strata of `DCSurvival.fit`."""
+        metadata = {"sample_weight": sample_weight, "groups": groups, **params}
+        return self._fit(metadata, X, y, sample_weight, offset, strata)

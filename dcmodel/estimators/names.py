@@ -6,6 +6,7 @@ from typing import Any
 import cvxpy as cp
 
 import dcmodel as dc
+from dcmodel.arrays import Array
 
 Term = Callable[..., cp.Expression]
 
@@ -17,17 +18,21 @@ REGRESSION_LOSSES: dict[str, Term] = {
 }
 CLASSIFICATION_LOSSES: dict[str, Term] = {
     "logistic": dc.logistic_loss,
+    "multinomial": dc.logistic_loss,  # which it is, for two classes
     "hinge": dc.hinge_loss,
 }
-PENALTIES: dict[str, Term] = {
-    "scad": dc.scad,
-    "mcp": dc.mcp,
-    "capped_l1": lambda w, lam, a=1.0: lam * dc.capped_l1(w, a),
-    "transformed_l1": lambda w, lam, a=1.0: lam * dc.transformed_l1(w, a),
-    "log": dc.log_penalty,
-    "l1_minus_l2": lambda w, lam: lam * dc.l1_minus_l2(w),
-    "k_sparsity": dc.k_sparsity,
-    "l1": lambda w, lam: lam * cp.norm1(w),
+# Each is given the entries or the norms of groups, λ, and their factors or else None.
+PENALTIES: dict[str, Any] = {
+    "scad": lambda t, lam, m, a=3.7: dc.scad(t, times(lam, m), a),
+    "mcp": lambda t, lam, m, a=3.0: dc.mcp(t, times(lam, m), a),
+    "capped_l1": lambda t, lam, m, a=1.0: lam * _reweighted(dc.capped_l1(t, a), m),
+    "transformed_l1": lambda t, lam, m, a=1.0: (
+        lam * _reweighted(dc.transformed_l1(t, a), m)
+    ),
+    "log": lambda t, lam, m, eps=0.1: dc.log_penalty(t, times(lam, m), eps),
+    "l1_minus_l2": lambda t, lam, m: lam * dc.l1_minus_l2(times(t, m)),
+    "k_sparsity": lambda t, k, m: dc.k_sparsity(t, k),
+    "l1": lambda t, lam, m: lam * (cp.norm1 if t.is_affine() else cp.sum)(times(t, m)),
 }
 # The estimator's parameter that each name reads.
 _SHAPES = {
@@ -52,3 +57,20 @@ def term(estimator: Any, role: str, table: Mapping[str, Term]) -> Term:
     if shape is None:
         return table[given]
     return lambda *arguments, **options: table[given](*arguments, shape, **options)
+
+
+def penalty(estimator: Any) -> Term:
+    """(t, lam, factors) -> P. A user's function gets the factors within its lam."""
+    function = term(estimator, "penalty", PENALTIES)
+    if callable(estimator.penalty):
+        return lambda t, lam, m: function(t, times(lam, m))
+    return function
+
+
+def times(value: Any, factors: Array | None) -> Any:
+    return value if factors is None else cp.multiply(factors, value)
+
+
+def _reweighted(total: cp.Expression, factors: Array | None) -> cp.Expression:
+    """A sum of terms, with each multiplied by its factor."""
+    return cp.sum(times(total.args[0], factors))

@@ -17,10 +17,26 @@ class Samples(NamedTuple):
     X: Any
     y: Any
     weights: Array | None
+    offset: Array | None = None
 
     def take(self, rows: Any) -> Samples:
-        weights = None if self.weights is None else self.weights[rows]
-        return Samples(self.X[rows], self.y[rows], weights)
+        X, y, *rest = self
+        return Samples(X[rows], y[rows], *(a if a is None else a[rows] for a in rest))
+
+    def predictor(self, coef: Array, intercept: Any) -> Array:
+        """Xw + b + offset, with a column for each row of a matrix `coef`."""
+        used = np.flatnonzero(np.atleast_2d(coef).any(axis=0))
+        scores = self.X[:, used] @ coef[..., used].T + intercept
+        return scores if self.offset is None else (scores.T + self.offset.T).T
+
+    def counts(self) -> Array:
+        """How many samples each row stands for in a likelihood.
+
+        Whole weights are repetitions. Others can only be relative, so they average 1.
+        """
+        if self.weights is None:
+            return np.ones(len(self.y))
+        return self.weights / (self.weights.mean() if (self.weights % 1).any() else 1)
 
     def counted(self) -> Samples:
         """Without the rows of weight zero."""
@@ -45,6 +61,7 @@ class Columns(NamedTuple):
     shifted: Any
     shift: Array
     spread: Array
+    mean: Array  # of the shifted column
 
 
 def measure(X: Any, weights: Array | None) -> Columns:
@@ -57,13 +74,13 @@ def measure(X: Any, weights: Array | None) -> Columns:
     if not np.isfinite(variance).all():
         assert_all_finite(X, input_name="X")
         raise ValueError("The squares of X overflow. Rescale its columns.")
-    shift = np.where(mean**2 > variance, mean, 0.0)
+    shift, left = np.where(mean**2 > variance, mean, 0.0), mean
     if shift.any():
         ones = sp.csr_array(np.ones((X.shape[0], 1)))
         X = X - (ones @ sp.csr_array(shift[None]) if sp.issparse(X) else shift)
-        _, variance = _moments(X, weights)
+        left, variance = _moments(X, weights)
     varies = variance > (_ROUNDING * mean) ** 2
-    return Columns(X, shift, np.sqrt(np.where(varies, variance, 0.0)))
+    return Columns(X, shift, np.sqrt(np.where(varies, variance, 0.0)), left)
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -16,7 +16,36 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from dcmodel.estimators import DCClassifier, DCClassifierCV, DCRegressor, DCRegressorCV
+from dcmodel.estimators import (
+    DCClassifier,
+    DCClassifierCV,
+    DCRegressor,
+    DCRegressorCV,
+    DCSurvival,
+    DCSurvivalCV,
+)
+
+
+class Uncensored:
+    """The checks give plain numbers as y, so these read them as the times of events."""
+
+    def _outcomes(self, y, strata):
+        return super()._outcomes(as_events(y), strata)
+
+    def score(self, X, y):
+        return super().score(X, as_events(y))
+
+
+def as_events(y):
+    return np.rec.fromarrays([np.ones(np.shape(np.asarray(y))), np.asarray(y, float)])
+
+
+class Survival(Uncensored, DCSurvival):
+    pass
+
+
+class SurvivalCV(Uncensored, DCSurvivalCV):
+    pass
 
 
 @parametrize_with_checks(
@@ -25,6 +54,9 @@ from dcmodel.estimators import DCClassifier, DCClassifierCV, DCRegressor, DCRegr
         DCClassifier(),
         DCRegressorCV(lams=2, cv=2),
         DCClassifierCV(lams=2, cv=2, ridge=0.1),
+        # Under Efron's rule for ties, a weight is not a repetition.
+        Survival(ties="breslow", ridge=0.1),
+        SurvivalCV(ties="breslow", ridge=0.1, lams=2, cv=2),
     ]
 )
 @pytest.mark.filterwarnings("ignore:The fit has")

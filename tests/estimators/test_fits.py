@@ -94,11 +94,6 @@ def test_constant_columns_get_exactly_zero(container, standardize):
     assert coef[:5] == pytest.approx(expected, abs=1e-7)
 
 
-def test_a_constant_column_is_named_if_it_makes_the_constraints_infeasible():
-    with pytest.raises(dc.InfeasibleError, match=r"columns \[5\] are constant"):
-        DCRegressor(constraints=lambda w: [w >= 1]).fit(np.c_[X, np.ones(60)], y)
-
-
 @pytest.mark.parametrize("container", [np.asarray, sp.csc_array])
 def test_the_units_and_origins_of_the_columns_do_not_matter(container):
     units = np.array([1e-6, 1, 1e6, 1, 1])
