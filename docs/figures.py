@@ -25,7 +25,14 @@ def shrunk(png):
 
 
 def redraw(name):
-    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    """From the example of this name; or, for page_N, the page's Nth figure."""
+    page, _, number = name.rpartition("_")
+    if number.isdigit():
+        text = (DOCS / f"{page}.md").read_text("utf-8")
+        exec("".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)), {})
+        plt.figure(int(number))
+    else:
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     plt.savefig(picture := io.BytesIO(), dpi=90)
     plt.close("all")
     (DOCS / "img" / f"{name}.png").write_bytes(shrunk(picture.getvalue()))

@@ -95,5 +95,6 @@ def test_an_estimator_predicts_and_refits_as_it_did(name):
     assert all(hasattr(estimator, attribute) for attribute in old["fitted"])
     assert estimator.get_params().items() >= old["params"].items()
     assert repr(estimator).startswith(type(estimator).__name__)
+    assert np.array_equal(estimator.summary().coef, old["coef"][old["coef"] != 0])
     refitted = clone(estimator).fit(X, old["y"])
     assert refitted.coef_ == pytest.approx(old["coef"], abs=1e-6)

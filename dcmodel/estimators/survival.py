@@ -173,10 +173,9 @@ class Survival(Linear):
         y, counts = samples.y, samples.counts()
         sets = self._likelihood().risk_sets(y, counts)
         risks = Risks(sets, samples.predictor(self.coef_, 0.0))
-        jumps = np.log(counts.sum() * sets.count / risks.sums)
-        jumps -= risks.log_unit[sets.last]
-        # Risk sets are sorted from the last time to the first.
-        events, jumps = y[sets.order[sets.events]][::-1], jumps[::-1]
+        order = np.argsort(y["time"])
+        order = order[y["event"][order]]
+        events, jumps = y[order], risks.log_hazards[order]
         self.event_times_ = np.unique(events["time"])
         strata = range(1 if self.strata_ is None else len(self.strata_))
         self._baselines = [
