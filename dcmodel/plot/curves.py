@@ -168,14 +168,13 @@ def _of_estimator(estimator: Any) -> _Curves:
     quantity, rows = "coefficient", coef[:, 0]
     if coef.shape[1] > 1:
         quantity, rows = "2-norm over the classes", np.linalg.norm(coef, axis=1)
-    names = getattr(estimator, "feature_names_in_", [f"x{j}" for j in range(size)])
     return _Curves(
         "λ" if estimator.k_ is None else "k",
         grid,
-        np.ones(len(grid), bool),
+        np.broadcast_to(estimator._path_certified, len(grid)),
         quantity,
         rows,
-        [plain(name) for name in names],
+        [plain(name) for name in estimator.coef_names_],
         np.maximum.accumulate(rows != 0).sum(axis=0),
     )
 
