@@ -8,6 +8,7 @@ from dcmodel.certify.gap import GAP_METHODS
 from dcmodel.problem.problem import Problem
 from dcmodel.results import Certificate, Verdict
 from dcmodel.theory import constrained, minimisers, pointwise, sparsity
+from dcmodel.theory.attainment import has_run_away
 from dcmodel.theory.conditioning import hides_descent
 from dcmodel.theory.facts import Facts, certify
 from dcmodel.theory.hessians import loss_bound
@@ -38,6 +39,9 @@ def guarantees(problem: Problem, x: Array, hessian_bound: Any = None) -> Guarant
     if claimed and not growth and hides_descent(facts):
         why = "a Newton step finds a better point, so no theorem is applied"
         found = [Finding("Conditioning", "the tolerance hides no descent", False, why)]
+    elif not growth and has_run_away(problem, x):
+        why = "it does not, so it may have no minimiser here; no theorem is applied"
+        found = [Finding("Attainment", "the objective rises as w* grows", False, why)]
     else:
         found += _consequences(growth, local_growth, facts.assumed)
     found.insert(0, first)

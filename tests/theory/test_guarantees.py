@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.special import expit
 
 import dcmodel as dc
 import oracles
@@ -122,6 +123,44 @@ def test_convexity_is_not_trusted_where_the_tolerance_hides_a_descent(tilt, expe
     model = dc.Model(loss, constraints=[cp.sum(w) <= 1])  # on a box, it is refuted
     assert (model.objective([-1e8, 1e8]) < 0.5) == (expected == "stationary")
     assert model.guarantees([0, 0]).optimality == expected
+
+
+NO_MINIMISER = {
+    "log": lambda t: -cp.log(t),
+    "reciprocal": cp.inv_pos,
+    "exponential": lambda t: cp.exp(-t),
+    "hyperbola": lambda t: cp.norm(cp.hstack([t, 1])) - t,
+    "cox": lambda t: dc.cox_loss(np.arange(4.0) * t, [4, 3, 2, 1], [1, 1, 1, 1]),
+    "custom": lambda t: dc.custom_loss(
+        t * np.ones(1), lambda u: np.logaddexp(0, -u), lambda u: -expit(-u)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NO_MINIMISER)
+def test_a_point_that_has_run_away_is_no_minimiser(name):
+    w = cp.Variable(2)
+    loss = NO_MINIMISER[name](w[0]) + cp.square(w[1] - 1)
+    for penalty in 0, dc.mcp(w, 0.01), dc.capped_l1(w, 0.5) / 1000:
+        for far in 40, 800, 1e6, 1e12, 1e24:
+            report = dc.Model(loss, penalty).guarantees([far, 1])
+            assert report.optimality in ("none", "stationary"), (penalty, far)
+
+
+def test_a_flat_objective_that_is_attained_keeps_its_claim():
+    w = cp.Variable(2)
+    assert dc.Model(cp.sum(cp.pos(1 - w))).guarantees([9, 9]).optimality == "global"
+    twins = dc.logistic_loss(np.ones((2, 2)) @ w, [0, 1])
+    assert dc.Model(twins).guarantees([5, -5]).optimality == "global"
+
+
+def test_a_smooth_loss_with_no_bound_on_a_box_gives_a_local_minimiser():
+    X, y = oracles.correlated_regression(0, 60, 6, 2)
+    w = cp.Variable(6)
+    loss = dc.cox_loss(X @ w, np.exp(X[:, 0] / 3 + np.sin(9 * y)), np.ones(60))
+    report = solved(dc.Model(loss, dc.log_penalty(w, 0.02, 0.5)))
+    assert report.optimality == "local"
+    assert report["Second order"].left > 0
 
 
 def test_the_hessian_at_the_point_is_not_taken_for_a_bound():
