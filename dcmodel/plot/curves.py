@@ -105,8 +105,8 @@ def path(
 def cross_validation(estimator: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the mean score over the folds ± one standard error, and the value chosen.
 
-    A red cross marks each value at which some fit is not certified. The upper axis
-    counts the features selected.
+    Under `criterion=`, it draws that instead. A red cross marks each value at which
+    some fit is not certified. The upper axis counts the nonzero coefficients.
 
     Parameters
     ----------
@@ -118,20 +118,25 @@ def cross_validation(estimator: Any, *, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    curves, scores = _of_estimator(estimator), estimator.cv_scores_
-    mean, folds = scores.mean(axis=1), scores.shape[1]
-    error = scores.std(axis=1) / np.sqrt(max(folds - 1, 1))
-    ax = axes(ax)
-    grid = _along(ax, curves.values, curves.parameter)
-    (line,) = ax.plot(grid, mean, ".-", label=f"mean of {folds} folds")
-    band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.2, "lw": 0}
-    ax.fill_between(grid, mean - error, mean + error, label="± standard error", **band)
-    if (failed := ~estimator.cv_certified_.all(axis=1)).any():
-        ax.plot(grid[failed], mean[failed], "x", color=DESCENT, label=_UNCERTIFIED)
+    curves, ax = _of_estimator(estimator), axes(ax)
+    grid, score = _along(ax, curves.values, curves.parameter), estimator.criterion_path_
+    if score is None:
+        score, folds = estimator.cv_scores_.mean(axis=1), estimator.cv_scores_.shape[1]
+        error = estimator.cv_scores_.std(axis=1) / np.sqrt(max(folds - 1, 1))
+        (line,) = ax.plot(grid, score, ".-", label=f"mean of {folds} folds")
+        band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.2, "lw": 0}
+        ax.fill_between(
+            grid, score - error, score + error, label="± standard error", **band
+        )
+        ax.set_ylabel("held-out score (higher is better)")
+    else:
+        ax.plot(grid, score, ".-")
+        ax.set_ylabel(f"{estimator.criterion.upper()} (lower is better)")
+    if (failed := ~estimator.certified_).any():
+        ax.plot(grid[failed], score[failed], "x", color=DESCENT, label=_UNCERTIFIED)
     _mark_choice(ax, estimator)
-    ax.set_ylabel("held-out score (higher is better)")
     counted = np.unique(np.linspace(0, len(grid) - 1, 10).round().astype(int))
-    above = ax.secondary_xaxis("top", xlabel="features selected")
+    above = ax.secondary_xaxis("top", xlabel="nonzero coefficients")
     above.set_ticks(grid[counted], np.count_nonzero(curves.rows[counted], axis=1))
     above.minorticks_off()
     legend(ax)

@@ -214,6 +214,14 @@ def test_cross_validation_draws_the_mean_its_error_and_the_choice(fitted):
     assert band.min() == pytest.approx((mean - error).min())
 
 
+def test_a_criterion_is_drawn_in_place_of_scores():
+    X = np.random.default_rng(0).standard_normal((30, 4))
+    fitted = DCRegressorCV(lams=5, criterion="bic").fit(X[:, 1:], X[:, 0] + X[:, 1])
+    ax = plot.cross_validation(fitted)
+    assert ax.lines[0].get_ydata().tolist() == fitted.criterion_path_.tolist()
+    assert ax.get_ylabel() == "BIC (lower is better)"
+
+
 @pytest.mark.parametrize("span", [9, 45, 450, 1e3, 1e5])
 def test_ticks_on_a_log_axis_are_several_and_do_not_overlap(span):
     t, lam = cp.Variable(), cp.Parameter(nonneg=True)
