@@ -54,6 +54,7 @@ class Atom(Node):
     sign = 1  # +1 if convex, -1 if concave
     kinked = False
     polyhedral = False
+    has_derivatives = True  # wherever it is finite, but for the ties that `kinks` lists
 
     @property
     def width(self) -> int:
@@ -78,6 +79,10 @@ class Atom(Node):
     def sensitivity(self, u: Array, magnitude: Array) -> Array:
         """The size of the partial derivatives, on either side of a kink."""
         return np.abs(self.gradient(u))
+
+    def is_differentiable(self, u: Array, reach: Array) -> Array:
+        """For each row: do `gradient` and `kinks` tell all, within `reach` of u?"""
+        return np.full(self.size, self.has_derivatives)
 
     def kinks(self, u: Array, reach: Array, slack: Array, live: Array) -> Kinks | None:
         """Ties among the live rows, within `reach` per entry or `slack` per row."""
@@ -323,6 +328,30 @@ class Quadratic(Atom):
 
 
 @dataclass(eq=False)
+class Product(Atom):
+    """The product of the two entries of each row.
+
+    It is neither convex nor concave, so it occurs only in a function as declared,
+    which it evaluates without the cancellation of g - h.
+    """
+
+    sign = 0
+
+    @property
+    def kind(self) -> Hashable:
+        return Product
+
+    def value(self, u: Array) -> Array:
+        return u[:, 0] * u[:, 1]
+
+    def gradient(self, u: Array) -> Array:
+        return u[:, ::-1]
+
+    def hessian(self, u: Array, weight: Array) -> Matrix:
+        return selector(np.arange(u.size) ^ 1, u.size, weight.repeat(2))
+
+
+@dataclass(eq=False)
 class Opaque(Atom):
     """Any other cvxpy atom: it has a value and a cone form, but no derivatives.
 
@@ -331,6 +360,8 @@ class Opaque(Atom):
 
     template: cp.Expression
     constants: tuple[Any, ...]  # the value of each constant argument, else None
+
+    has_derivatives = False
 
     def __post_init__(self) -> None:
         is_atom = isinstance(self.template, cp.Expression)  # or else a cone
@@ -342,7 +373,10 @@ class Opaque(Atom):
         return self._numeric(u + 1e-300) if np.isnan(value).any() else value
 
     def _numeric(self, u: Array) -> Array:
-        return np.ravel(self.template.numeric(self.arguments(u.ravel(), np.reshape)))
+        if not np.isfinite(u).all():
+            return np.full(self.size, np.nan)
+        arguments = self.arguments(u.ravel(), np.reshape)
+        return np.ravel(self.template.copy(list(map(cp.Constant, arguments))).value)
 
     def express(self, u: cp.Expression, unit: float) -> cp.Expression:
         arguments = self.arguments(unit * u, cp.reshape)

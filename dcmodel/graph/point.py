@@ -63,6 +63,20 @@ class Evaluation:
         carried = np.where(np.isfinite(carried), carried, 0.0)
         return np.maximum(np.abs(self.output(node)), carried)
 
+    def is_differentiable(self, function: Linear, tolerance: float) -> Array:
+        """For each row: is every kink within a relative `tolerance` a listed tie?"""
+        rough = np.zeros(function.size)
+        for block in function.blocks:
+            if isinstance(atom := block.source, Atom):
+                inner = self.is_differentiable(atom.argument, tolerance)
+                smooth = _as_rows(atom, inner).all(axis=1)
+                if not atom.has_derivatives:
+                    reach = tolerance * self.row_magnitudes(atom)
+                    smooth = smooth & atom.is_differentiable(self.rows(atom), reach)
+                if not smooth.all():
+                    rough += block.apply_magnitudes(1.0 * ~smooth)
+        return rough == 0
+
     def sensitivity(self, function: Linear, weight: Array) -> Array:
         """For each entry of x, the size of the terms that add up to the gradient."""
         total = np.zeros(len(self.x))

@@ -1,9 +1,11 @@
 """Scalar functions, applied entry by entry: the value and two derivatives of each."""
 
+from fractions import Fraction
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.wraps import nonneg_wrap
 from scipy.special import entr, expit
 
 from dcmodel.arrays import Array
@@ -61,12 +63,16 @@ class Square(Function):
 
 
 class Power(Function):
-    def __init__(self, p: float) -> None:
-        self.p = p
+    """uᵖ. Give a rational p as an int or a Fraction, and any other as a float."""
+
+    def __init__(self, p: float | Fraction) -> None:
+        self.p, self.exponent = float(p), p
         self.sign = -1 if 0 < p < 1 else 1
         self.rounds_off = p > 1
-        # cvxpy extends a power to negative arguments only for p = 2, 4, 8, ...
-        self.everywhere = p > 1 and np.log2(p) % 1 == 0
+        # cvxpy's second-order cones admit u < 0 only for p = 2, 4, 8, ...; its power
+        # cones, for every even p.
+        is_even = p > 1 and p % 2 == 0
+        self.everywhere = is_even and (isinstance(p, float) or int(p).bit_count() == 1)
 
     def _power(self, u: Array, p: float) -> Array:
         return (u if self.everywhere else np.maximum(u, 0.0)) ** p
@@ -82,7 +88,14 @@ class Power(Function):
         return np.where(np.isfinite(second), second, 0.0)
 
     def express(self, u: cp.Expression, unit: float, *_: Any) -> cp.Expression:
-        return unit**self.p * cp.power(u, self.p)
+        return unit**self.p * cp.power(u, self.exponent, **cone_options(self.exponent))
+
+
+def cone_options(*powers: float | Fraction) -> dict[str, Any]:
+    """Options that make cvxpy's cone form of these powers exact."""
+    if any(isinstance(p, float) for p in powers):
+        return {"approx": False}
+    return {"max_denom": max(sum(map(abs, p.as_integer_ratio())) for p in powers)}
 
 
 class Huber(Function):
@@ -118,6 +131,22 @@ class Exp(Function):
 
     def express(self, u: cp.Expression, unit: float, *_: Any) -> cp.Expression:
         return cp.exp(unit * u)
+
+
+class XExp(Function):
+    """u exp(u), for u >= 0."""
+
+    def value(self, u: Array, *_: Any) -> Array:
+        return u * np.exp(u)
+
+    def slope(self, u: Array, *_: Any) -> Array:
+        return (1 + u) * np.exp(u)
+
+    def curvature(self, u: Array, *_: Any) -> Array:
+        return (2 + u) * np.exp(u)
+
+    def express(self, u: cp.Expression, unit: float, *_: Any) -> cp.Expression:
+        return cp.xexp(nonneg_wrap(unit * u))
 
 
 class Logistic(Function):
@@ -196,12 +225,15 @@ def function_of(atom: cp.Expression) -> Function | None:
     """The smooth function that a cvxpy atom applies to each entry, if it is one."""
     match atom:
         case cp.Power():
-            p = float(atom.p.value)
+            # The exponent that cvxpy's solvers use, which may be a nearby fraction.
+            p = float(atom.p.value) if atom.p_used is None else atom.p_used
             return Square() if p == 2 else Power(p)
         case cp.HuberAtom():
             return Huber(float(atom.M.value))
         case cp.exp():
             return Exp()
+        case cp.xexp():
+            return XExp()
         case cp.logistic():
             return Logistic()
         case cp.log1p():
