@@ -9,14 +9,13 @@ import scipy.sparse as sp
 from dcmodel.arrays import Array, dense, nonzeros, support_of
 from dcmodel.certify.prices import MOST, fit_prices, two_way_kinks
 from dcmodel.certify.scales import cancelled_terms, gradient_scales
-from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Linear
-from dcmodel.graph.point import Evaluation, atoms_in
+from dcmodel.graph.point import Evaluation
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import Tangent
 from dcmodel.solve.workspace import Workspace
-from dcmodel.tolerances import TIE
+from dcmodel.tolerances import NEAR, TIE
 
 _ACTIVE = 10 * TIE  # the slack below which a row binds, relative to its terms
 MARGINAL = 1e-11  # a residual above this is more than rounding error
@@ -69,7 +68,7 @@ class Rates:
         if self.is_plain:
             return True
         binding = self.work.convex, self.curved, self.work.problem.combined.g_rest
-        known = not any(isinstance(atom, Opaque) for atom in atoms_in(*binding))
+        known = all(self.point.is_differentiable(f, NEAR).all() for f in binding)
         return known and bool(np.isfinite(self.root_gradients).all())
 
     @cached_property

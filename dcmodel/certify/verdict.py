@@ -17,6 +17,7 @@ from dcmodel.results import Certificate, Verdict
 from dcmodel.solve.conic import Conic
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NEAR
 
 SEPARATION = "separation"
 _SNAP = 1e-10  # in units: this near to zero or to a bound is rounding error
@@ -69,6 +70,9 @@ def certify(
     if not np.isfinite(slope := pieces.tangent.gradient).all():
         inward = np.where(np.isinf(slope), np.sign(slope), 0.0)
         return refuted(Evidence(False, "infinite slope", np.inf, 0, direction=inward))
+
+    if not problem.at(x).is_differentiable(problem.combined.h_rest, NEAR).all():
+        return refuted(Evidence(False, "unlisted kink", np.inf, 0, pieces.steepest()))
 
     rates = Rates(work, pieces)
     test = FirstOrder(rates, tolerance)

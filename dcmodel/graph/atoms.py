@@ -375,18 +375,14 @@ class Opaque(Atom):
     def _numeric(self, u: Array) -> Array:
         if not np.isfinite(u).all():
             return np.full(self.size, np.nan)
-        arguments = self.arguments(u.ravel(), np.reshape)
-        return np.ravel(self.template.copy(list(map(cp.Constant, arguments))).value)
+        return np.ravel(self._applied(self.arguments(u.ravel(), np.reshape)).value)
 
     def express(self, u: cp.Expression, unit: float) -> cp.Expression:
-        arguments = self.arguments(unit * u, cp.reshape)
-        pairs = zip(map(cp.Expression.cast, arguments), self.template.args, strict=True)
-        signed = [
-            nonneg_wrap(new) if old.is_nonneg() and not old.is_constant() else new
-            for new, old in pairs
-        ]
-        copy = self.template.copy(signed)
-        return cp.vec(copy, order="C")
+        return cp.vec(self._applied(self.arguments(unit * u, cp.reshape)), order="C")
+
+    def _applied(self, arguments: list[Any]) -> cp.Expression:
+        pairs = zip(self.template.args, map(cp.Expression.cast, arguments), strict=True)
+        return self.template.copy([_known_like(old, new) for old, new in pairs])
 
     def arguments(self, u: Any, reshape: Any) -> list[Any]:
         arguments, start = [], 0
@@ -396,3 +392,10 @@ class Opaque(Atom):
                 start += arg.size
             arguments.append(constant)
         return arguments
+
+
+def _known_like(old: cp.Expression, new: cp.Expression) -> cp.Expression:
+    """`new`, known to be nonnegative or symmetric if `old` is."""
+    if old.ndim == 2 and old.is_hermitian():
+        return cp.symmetric_wrap(new)
+    return nonneg_wrap(new) if old.is_nonneg() and not old.is_constant() else new

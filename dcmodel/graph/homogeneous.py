@@ -85,23 +85,30 @@ class GeometricMean(Homogeneous):
     def kind(self) -> Hashable:
         return GeometricMean, self.weights
 
+    @property
+    def _w(self) -> Array:
+        return np.array(self.weights, float)
+
     def value(self, u: Array) -> Array:
-        return np.prod(np.maximum(u, 0.0) ** np.array(self.weights, float), axis=1)
+        return np.prod(np.maximum(u, 0.0) ** self._w, axis=1)
 
     def gradient(self, u: Array) -> Array:
-        slopes = self.value(u)[:, None] * np.array(self.weights, float) / u
+        slopes = self.value(u)[:, None] * self._w / u
         return np.where(u > 0, slopes, np.inf)
 
     def hessian(self, u: Array, weight: Array) -> Matrix:
-        shares = np.array(self.weights, float) / u
+        shares = self._w / u
         return self._diagonal_less_outer(shares / u, shares, -weight * self.value(u))
 
     def is_differentiable(self, u: Array, reach: Array) -> Array:
         return (u > reach).all(axis=1)
 
     def cone_form(self, rows: cp.Expression) -> cp.Expression:
-        options = cone_options(*self.weights)
-        return cp.geo_mean(rows, list(self.weights), axis=1, **options)
+        # Clarabel's generalised power cone is fragile, so fractions are preferred.
+        weights: Any = [Fraction(w).limit_denominator(1024) for w in self.weights]
+        if sum(weights) != 1 or not np.allclose(np.float64(weights), self._w, 1e-14, 0):
+            weights = self.weights
+        return cp.geo_mean(rows, weights, axis=1, **cone_options(*weights))
 
 
 @dataclass(eq=False)
@@ -202,4 +209,4 @@ class MatrixFraction(Homogeneous):
 
     def cone_form(self, rows: cp.Expression) -> cp.Expression:
         X, P = self._parts(rows[0], cp.reshape)
-        return cp.matrix_frac(X, cp.symmetric_wrap((P + P.T) / 2))
+        return cp.matrix_frac(X, cp.symmetric_wrap(symmetric_part(P)))

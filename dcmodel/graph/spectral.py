@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import isqrt
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import cvxpy as cp
 import numpy as np
@@ -17,8 +17,8 @@ from dcmodel.terms.functions import Entropy, Function, Log, Power
 _CLOSE = 1e-8
 
 
-def symmetric_part(matrices: Array) -> Array:
-    return (matrices + matrices.mT) / 2
+def symmetric_part(matrices: Any) -> Any:
+    return (matrices + (matrices.mT if matrices.ndim > 2 else matrices.T)) / 2
 
 
 @dataclass(eq=False)
@@ -128,7 +128,8 @@ class MatrixEntropy(Trace):
         return self._eigenvalues(u)[:, 0] > np.linalg.norm(reach, axis=1)
 
     def of_matrix(self, matrix: cp.Expression, unit: float) -> cp.Expression:
-        return unit * (cp.von_neumann_entr(matrix) - np.log(unit) * cp.trace(matrix))
+        entropy = cp.von_neumann_entr(cp.symmetric_wrap(symmetric_part(matrix)))
+        return unit * (entropy - np.log(unit) * cp.trace(matrix))
 
 
 @dataclass(eq=False)
@@ -153,7 +154,7 @@ class LargestEigenvalues(Spectral):
         return np.ones_like(u)
 
     def of_matrix(self, matrix: cp.Expression, unit: float) -> cp.Expression:
-        matrix = cp.symmetric_wrap((matrix + matrix.T) / 2)
+        matrix = cp.symmetric_wrap(symmetric_part(matrix))
         if self.k == 1:
             return unit * cp.lambda_max(matrix)
         return unit * cp.lambda_sum_largest(matrix, self.k)

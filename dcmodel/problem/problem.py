@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
-from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.problem.penalty import Penalty
@@ -74,7 +73,7 @@ class Problem:
         """Is there a rule for every atom of the loss, of each g and of W's rows?"""
         convex = [c.penalty.g_rest for c in self.constraints]
         functions = self.loss, self.penalty.g_rest, self.region.curved, *convex
-        return not any(isinstance(atom, Opaque) for atom in atoms_in(*functions))
+        return all(atom.has_derivatives for atom in atoms_in(*functions))
 
     @property
     def budget(self) -> Constraint | None:

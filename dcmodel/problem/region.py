@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import cvxpy as cp
@@ -18,6 +19,7 @@ from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation
 from dcmodel.structure.attributes import attribute_bounds
+from dcmodel.structure.cones import as_inequalities
 from dcmodel.tolerances import FEASIBLE, FEASIBLE_CONE
 
 _SMALL = 1e5  # a matrix with fewer entries than this is faster dense
@@ -116,7 +118,7 @@ def _sorted_constraints(
 ) -> tuple[list[tuple[Linear, bool]], list[Linear], list[Opaque]]:
     """Affine rows, each with whether it is an equality; convex rows; other cones."""
     linear, curved, cones = [], [], []
-    for constraint in constraints:
+    for constraint in chain.from_iterable(map(as_inequalities, constraints)):
         if isinstance(constraint, Equality | Zero):
             linear.append((compile(constraint.expr), True))
         elif (function := _nonpositive(constraint, compile)) is None:

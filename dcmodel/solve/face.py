@@ -13,12 +13,13 @@ from dcmodel.arrays import (
     scale_rows,
     selector,
 )
-from dcmodel.graph.atoms import Norm, Opaque
+from dcmodel.graph.atoms import Norm
 from dcmodel.graph.joining import stack
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.tangent import Tangent
 from dcmodel.solve.kkt import kkt_solver
 from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NEAR
 
 _DENSE_LIMIT = 4000
 
@@ -67,7 +68,7 @@ class Face:
         roots += [self._curved] * (self._curved.size > 0)
         roots += [penalty.g_rest - penalty.h_rest] * budgeted
         function = roots[0] if len(roots) == 1 else stack(roots)
-        if any(isinstance(atom, Opaque) for atom in atoms_in(*roots)):
+        if not point.is_differentiable(function, NEAR).all():
             raise NoStep
         seed = None if len(roots) == 1 else sp.eye_array(function.size, format="csr")
         self.tangent = t = Tangent(function, point, tolerance, seed)

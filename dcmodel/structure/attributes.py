@@ -6,14 +6,20 @@ import numpy as np
 from dcmodel.arrays import Array
 
 
+def symmetry(matrices: cp.Expression) -> list[cp.Constraint]:
+    """That the last two axes may be exchanged, with one row for each pair."""
+    if matrices.ndim < 2 or matrices.shape[-1] == 1:
+        return []
+    rows, columns = np.triu_indices(matrices.shape[-1], 1)
+    return [matrices[..., rows, columns] == matrices[..., columns, rows]]
+
+
 def implicit_constraints(variable: cp.Variable) -> list[cp.Constraint]:
     """What a variable's attributes require, beyond signs and bounds."""
     attributes = variable.attributes
     if not (attributes["symmetric"] or attributes["PSD"] or attributes["NSD"]):
         return []
-    found = []
-    if variable.size > 1:
-        found.append(cp.upper_tri(variable) == cp.upper_tri(variable.T))
+    found = symmetry(variable)
     if attributes["PSD"]:
         found.append(variable >> 0)
     if attributes["NSD"]:

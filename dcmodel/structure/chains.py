@@ -112,17 +112,18 @@ def as_reciprocal(e: cp.Expression, signed: Signer) -> cp.Expression | None:
     reciprocal = cp.inv_pos(bottom._replace(shift=shift).of(bottom.core))
     if e.args[0].is_constant():
         return cp.multiply(e.args[0], reciprocal)
-    if not _same(top.core, bottom.core):
+    if not typed_alike(top.core, bottom.core):
         return None
     limit = top.factor / bottom.factor
     return limit - cp.multiply(cp.multiply(limit, shift) - top.shift, reciprocal)
 
 
-def _same(a: Any, b: Any) -> bool:
+def typed_alike(a: Any, b: Any) -> bool:
     """Were the two expressions typed alike?"""
     if a is b or type(a) is not type(b) or a.shape != b.shape:
         return a is b
     if isinstance(a, cp.Constant):
         return not abs(a.value - b.value).max()
     alike = len(a.args) == len(b.args) > 0 and repr(a.get_data()) == repr(b.get_data())
-    return alike and str(a) == str(b) and all(map(_same, a.args, b.args, strict=False))
+    alike = alike and all(map(typed_alike, a.args, b.args, strict=False))
+    return alike and str(a) == str(b)

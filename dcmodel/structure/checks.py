@@ -10,6 +10,7 @@ from cvxpy.atoms.affine.broadcast_to import broadcast_to
 from cvxpy.atoms.perspective import PerspectiveAtom
 
 from dcmodel.errors import ModelError
+from dcmodel.terms.functions import Power
 
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000  # counting a shared subexpression each time that it is used
@@ -78,6 +79,11 @@ def constraint_list(constraints: Any) -> list[cp.Constraint]:
     for constraint in listed:
         if not isinstance(constraint, cp.Constraint):
             raise ModelError(f"{constraint!r} is not a cvxpy constraint.")
+        if isinstance(constraint, cp.OpRelEntrConeQuad):
+            raise ModelError(
+                "cvxpy cannot say whether a point is in an OpRelEntrConeQuad. Write it "
+                "with quantum_rel_entr, or with semidefinite constraints."
+            )
         if isinstance(constraint, cp.FiniteSet):
             raise ModelError(f"W must be convex, but {constraint} is a finite set.")
     return listed
@@ -98,6 +104,8 @@ def check_nodes(nodes: Iterable[Any], role: str) -> None:
             )
         elif isinstance(node, cp.AddExpression | cp.multiply):
             _check_broadcast(node, role)
+        elif isinstance(node, cp.Power):
+            _check_power(node)
 
 
 def check_numbers(value: Any, name: str, infinite_allowed: bool = False) -> None:
@@ -124,6 +132,17 @@ def _check_broadcast(node: cp.Expression, role: str) -> None:
             f"The {role} combines shapes ({n},) and ({n}, 1), which broadcast to "
             f"({n}, {n}). Flatten the column, as in y.ravel(); or, if all pairs are "
             "meant, write the vector as v[None, :]."
+        )
+
+
+def _check_power(power: cp.Power) -> None:
+    """cvxpy takes some even powers to be increasing, and so solves another problem."""
+    base, p = power.args[0], power.p_used
+    is_clipped = power.is_convex() and not (base.is_affine() or base.is_nonneg())
+    if is_clipped and Power(p).everywhere and power.is_incr(0):
+        raise ModelError(
+            f"{power} is not convex where its base is negative, though cvxpy takes it "
+            "to be. Leave out approx=False, or put cp.pos around the base."
         )
 
 

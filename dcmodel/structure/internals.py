@@ -7,13 +7,37 @@ import cvxpy as cp
 from cvxpy.lin_ops import lin_utils
 
 from dcmodel.arrays import Array
+from dcmodel.structure.attributes import symmetry
+from dcmodel.terms.functions import Power
+
+_SYMMETRIC_ONLY = cp.lambda_max, cp.MatrixFrac, cp.von_neumann_entr
 
 
 def domain(node: Any) -> list[cp.Constraint]:
-    """The constraints of an atom's own domain, less those that its argument meets."""
+    """What cvxpy's solvers require of an atom's arguments, unless it always holds.
+
+    For powers and for some functions of matrices, that is not what `.domain` lists.
+    """
     if not isinstance(node, cp.atoms.atom.Atom) or node.is_constant():
         return []
-    return [c for c in node._domain() if c.is_dcp() and not _always_holds(c)]
+    matrix = node.args[-1]
+    symmetric = isinstance(node, _SYMMETRIC_ONLY) and not matrix.is_symmetric()
+    match node:
+        case cp.Power():
+            is_free = node.p_used in (None, 1) or Power(node.p_used).everywhere
+            listed = [] if is_free else [node.args[0] >= 0]
+        case cp.HuberPerspectiveAtom():
+            listed = [node.args[1] >= 0]
+        case cp.lambda_max():
+            listed = []
+        case cp.MatrixFrac() if matrix.is_constant():
+            return []
+        case cp.GeoMean() if len(node.w) == 1:
+            listed = []
+        case _:
+            listed = node._domain()
+    listed += symmetry(matrix) if symmetric else []
+    return [c for c in listed if c.is_dcp() and not _always_holds(c)]
 
 
 def _always_holds(constraint: cp.Constraint) -> bool:

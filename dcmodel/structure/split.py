@@ -1,6 +1,8 @@
 """Deriving P = g - h from a penalty as it was typed, by one rule per kind of atom."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import cvxpy as cp
@@ -11,7 +13,9 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap, nonneg_wrap
 
 from dcmodel.errors import ModelError
-from dcmodel.structure.chains import as_folded, as_reciprocal
+from dcmodel.structure import products
+from dcmodel.structure.chains import as_folded, as_reciprocal, typed_alike
+from dcmodel.structure.products import Pair, Part, SizeOf
 from dcmodel.terms.atoms import (
     Excess,
     Folded,
@@ -21,31 +25,42 @@ from dcmodel.terms.atoms import (
     without_cone_form,
 )
 
-type Part = cp.Expression | None  # None is zero
-Pair = tuple[Part, Part]
+_BILINEAR = cp.MulExpression, DivExpression, cp.kron, cp.convolve, cp.conv
 
 
-def split(penalty: cp.Expression) -> tuple[cp.Expression, cp.Expression, list[Any]]:
-    """Convex g and h with g - h = penalty, and the factors taken to be nonnegative."""
+def split(
+    penalty: cp.Expression, size_of: SizeOf = lambda e: np.ones(e.shape)
+) -> tuple[cp.Expression, cp.Expression, list[Any]]:
+    """Convex g and h with g - h = penalty, and the factors taken to be nonnegative.
+
+    `size_of` balances the factors of each product.
+    """
     for fold_minima in (True, False):
-        splitter = _Splitter(fold_minima)
-        g, h = (cp.Constant(0.0) if p is None else p for p in splitter(penalty))
+        splitter = _Splitter(fold_minima, size_of, [])
+        g, h = (_spread(part, penalty.shape) for part in splitter(penalty))
         culprit = without_cone_form(g)
         if culprit is None:
             return g, h, splitter.assumed_nonneg
     raise ModelError(
-        f"The penalty negates a folded penalty, or takes a maximum of one, which puts "
-        f"{culprit} into g, where no convex solver can handle it. Give folded "
-        "penalties nonnegative weights, and combine them by sums or minima."
+        f"A folded penalty is negated, multiplied by a variable or put in a maximum, "
+        f"which puts {culprit} into g, where no convex solver can handle it. Give "
+        "folded penalties nonnegative weights, and combine them by sums or minima."
     )
 
 
+@dataclass
 class _Splitter:
-    def __init__(self, fold_minima: bool) -> None:
-        # min(t, c) is faster as a folded penalty, but then cannot be negated.
-        self.fold_minima = fold_minima
-        self.assumed_nonneg: list[cp.Expression] = []
+    fold_minima: bool  # min(t, c) is faster folded, but then cannot be negated
+    size_of: SizeOf
+    assumed_nonneg: list[cp.Expression]
+    nonneg_parts: bool = False  # must g and h be nonnegative, so as to be squared?
+
+    def __post_init__(self) -> None:
         self._known: dict[int, tuple[cp.Expression, Pair]] = {}
+
+    @cached_property
+    def _nonneg(self) -> _Splitter:
+        return self if self.nonneg_parts else replace(self, nonneg_parts=True)
 
     def __call__(self, e: cp.Expression) -> Pair:
         if id(e) not in self._known:
@@ -53,10 +68,12 @@ class _Splitter:
         return self._known[id(e)][1]
 
     def _rule(self, e: cp.Expression) -> Pair:
-        if e.is_convex():
+        if e.is_convex() and (not self.nonneg_parts or e.is_nonneg()):
             return e, None
-        if e.is_concave():
+        if e.is_concave() and (not self.nonneg_parts or e.is_nonpos()):
             return None, e.args[0] if isinstance(e, NegExpression) else -e
+        if e.is_affine():
+            return cp.pos(e), cp.pos(-e)
         match e:
             case Folded():
                 t, *settings = e.args
@@ -69,21 +86,43 @@ class _Splitter:
                 if k.parameters() or not 0 < k.value < t.size:
                     return cp.sum(t), TopSum(t, k)
                 return cp.sum(t), cp.sum_largest(t, int(k.value))
-            case Wrap():
+            case Wrap() | cp.conj() | cp.real():
                 return self(e.args[0])
             case NegExpression():
                 return self(e.args[0])[::-1]
             case cp.AddExpression():
-                gs, hs = zip(*map(self, e.args), strict=True)
+                terms = [arg for arg in e.args if not arg.is_affine()]
+                affine = _add([arg for arg in e.args if arg.is_affine()], e.shape)
+                terms += [] if affine is None else [affine]
+                gs, hs = zip(*map(self, terms), strict=True)
                 return _add(gs, e.shape), _add(hs, e.shape)
-            case cp.MulExpression() | DivExpression():
-                return self._product(e)
+            case DivExpression() if not e.args[1].is_constant():
+                return self._quotient(e)
+            case _ if isinstance(e, _BILINEAR) and any(a.is_constant() for a in e.args):
+                return self._multiple(e)
+            case cp.multiply():
+                return self._product(products.factors_of(e), e.shape)
+            case cp.MulExpression():
+                return self(products.as_entrywise(e))
+            case cp.Prod():
+                rows: Any = _reduced_axis_first(e.args[0], e)
+                factors = [cp.reshape(row, e.shape, order="C") for row in rows]
+                return self._product(factors, e.shape)
+            case cp.QuadForm():
+                return self(products.as_squares(e, self.size_of))
+            case cp.quad_over_lin() if e.args[1].is_constant():
+                return self(
+                    cp.sum(cp.square(e.args[0]), e.axis, e.keepdims) / e.args[1]
+                )
             case AffAtom() if e.is_atom_affine() and e.is_incr(0):
                 gs, hs = zip(*map(self, e.args), strict=True)
                 return _apply(e, gs), _apply(e, hs)
         folded = as_folded(e, self._signed)
         if folded is not None and (self.fold_minima or not isinstance(e, cp.minimum)):
             return self(folded)
+        if isinstance(e, cp.Power) and e.p_used in (2, 4, 8):
+            root = e.args[0] if e.p_used == 2 else e.args[0] ** (e.p_used // 2)
+            return products.square(self._nonneg(root))
         return self._extremum(e)
 
     def _signed(self, factor: cp.Expression) -> cp.Expression:
@@ -93,14 +132,35 @@ class _Splitter:
         self.assumed_nonneg.append(factor)
         return nonneg_wrap(factor)
 
-    def _product(self, e: cp.Expression) -> Pair:
+    def _product(self, factors: list[cp.Expression], shape: tuple[int, ...]) -> Pair:
+        if len(factors) == 1:
+            return self(_spread(factors[0], shape))
+        # Each product of halves doubles the degree of g, so halve evenly.
+        middle = len(factors) // 2
+        u, v = (
+            _spread(reduce(cp.multiply, half), shape)
+            for half in (factors[:middle], factors[middle:])
+        )
+        if typed_alike(u, v):
+            return self(cp.square(u))
+        s = np.sqrt(self.size_of(u) / self.size_of(v))
+        if u.is_affine() and v.is_affine():
+            return products.affine_product(u, v, s)
+        return products.product(self._nonneg(u), self._nonneg(v), s)
+
+    def _quotient(self, e: cp.Expression) -> Pair:
+        if (reciprocal := as_reciprocal(e, self._signed)) is not None:
+            return self(reciprocal)
+        if not (e.args[1].is_nonneg() and e.args[1].is_concave()):
+            raise _no_split(
+                e,
+                "Its denominator must be concave and nonnegative, as a Variable with "
+                "nonneg=True is. Or multiply a constraint through by it.",
+            )
+        return self(cp.multiply(e.args[0], cp.inv_pos(e.args[1])))
+
+    def _multiple(self, e: cp.Expression) -> Pair:
         constant = [arg.is_constant() for arg in e.args]
-        if isinstance(e, DivExpression) and not constant[1]:
-            reciprocal = as_reciprocal(e, self._signed)
-            if reciprocal is not None:
-                return self(reciprocal)
-        if not constant[1] and (not constant[0] or isinstance(e, DivExpression)):
-            raise _no_split(e, "Write xy as (square(x + y) - square(x - y)) / 4.")
         factor, term = e.args[::-1] if constant[1] else e.args
         factor, (g, h) = self._signed(factor), self(term)
         has_sign = factor.is_nonneg() or factor.is_nonpos()
@@ -146,7 +206,8 @@ class _Splitter:
                 raise _no_split(
                     e,
                     "Known forms: sums, multiples, maxima, minima and absolute values "
-                    "of convex and concave terms, and a concave nondecreasing function "
+                    "of convex and concave terms; products and squares of affine and "
+                    "nonnegative convex terms; and a concave nondecreasing function "
                     "of a nonnegative convex term. For any other p(|x|), use "
                     "dc.folded_concave.",
                 )
@@ -204,6 +265,5 @@ def _reduced_axis_first(part: Part, e: cp.Expression) -> Part:
 
 def _no_split(e: cp.Expression, remedy: str) -> ModelError:
     return ModelError(
-        f"The penalty's term {e} is neither convex nor concave, and has no known split "
-        f"into g - h. {remedy}"
+        f"The term {e} has no known split into g - h, where it stands. {remedy}"
     )

@@ -133,8 +133,8 @@ def test_a_clipped_loss_ignores_outliers():
 @pytest.mark.parametrize(
     ("penalty", "named"),
     [
-        (lambda w: cp.multiply(cp.abs(w), cp.exp(w)), "exp"),
-        (lambda w: cp.multiply(w, w[::-1]), "coef"),
+        (lambda w: cp.multiply(cp.abs(w), cp.log(w)), "log"),
+        (lambda w: w / w[::-1], "coef"),
         (lambda w: cp.abs(w) / (1 + cp.square(w)), "abs"),
         (lambda w: cp.entr(cp.abs(w)), "entr"),
         (lambda w: cp.exp(cp.minimum(cp.abs(w), 1)), "exp"),
