@@ -361,8 +361,8 @@ MALFORMED = {
         "convex",
     ),
     "a term with no split": (
-        lambda w: dc.Model(fit(w), cp.sum(cp.multiply(cp.abs(w), cp.exp(w)))),
-        "exp",
+        lambda w: dc.Model(fit(w), cp.sum(cp.multiply(cp.abs(w), cp.log(w)))),
+        "log",
     ),
     "a negated folded penalty": (lambda w: dc.Model(fit(w), -M(w)), "negat"),
     "NaN in X": (lambda w: dc.Model(fit(w, X=X * np.nan), M(w)), "nan|finite"),

@@ -341,7 +341,7 @@ def test_a_solver_that_raises_leaves_the_start_uncertified(monkeypatch):
         raise RuntimeError
 
     w, start = cp.Variable(8), np.zeros(8)
-    model = dc.Model(cp.pnorm(X @ w - y, 3), dc.mcp(w, 0.2))
+    model = dc.Model(cp.pnorm(X @ w - y, 3) + cp.sigma_max(cp.diag(w)), dc.mcp(w, 0.2))
     monkeypatch.setattr(cone.clarabel, "DefaultSolver", refuse)
     with pytest.warns(dc.ConvergenceWarning):
         result = model.solve(start=start)

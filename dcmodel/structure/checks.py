@@ -11,9 +11,7 @@ from cvxpy.atoms.perspective import PerspectiveAtom
 
 from dcmodel.errors import ModelError
 from dcmodel.terms.functions import Power
-
-MAX_DEPTH = 100
-MAX_NODES = 1_000_000  # counting a shared subexpression each time that it is used
+from dcmodel.terms.trees import nodes_of as nodes_of
 
 _READABLE = cp.atoms.atom.Atom, cp.Parameter, cp.Constraint
 _UNSUPPORTED = {
@@ -25,32 +23,6 @@ _UNSUPPORTED = {
     "diag": "use cp.diag of a vector variable",
     "sparsity": "use a vector variable for the nonzero entries",
 }
-
-
-def nodes_of(roots: Iterable[Any]) -> list[Any]:
-    """Every node under the roots, once, children first. Refuses oversized trees."""
-    nodes: list[Any] = []
-    measures: dict[int, tuple[int, int]] = {}
-    waiting = list(roots)[::-1]
-    while waiting:
-        node = waiting[-1]
-        unseen = [arg for arg in node.args if id(arg) not in measures]
-        if unseen and id(node) not in measures:
-            waiting += unseen[::-1]
-            continue
-        if id(waiting.pop()) in measures:
-            continue
-        below = [measures[id(arg)] for arg in node.args]
-        depth = 1 + max((depth for depth, _ in below), default=0)
-        count = 1 + sum(count for _, count in below)
-        if depth > MAX_DEPTH or count > MAX_NODES:
-            raise ModelError(
-                f"An expression is nested more than {MAX_DEPTH} deep, or has more than "
-                f"{MAX_NODES:,} nodes. Write it with vectors and matrices."
-            )
-        measures[id(node)] = depth, count
-        nodes.append(node)
-    return nodes
 
 
 def scalar_expression(value: Any, role: str) -> cp.Expression:

@@ -9,12 +9,16 @@ from scipy import sparse
 
 from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
+from dcmodel.terms.trees import nodes_of
 
 Shape = tuple[int, ...]
 
 
 def expression_of(pred: Any, name: str) -> cp.Expression:
-    return pred if isinstance(pred, cp.Expression) else cp.Constant(numbers(pred, name))
+    if not isinstance(pred, cp.Expression):
+        return cp.Constant(numbers(pred, name))
+    nodes_of([pred])  # refuses a tree that is too deep for cvxpy
+    return pred
 
 
 def aligned(pred: Any, y: Any) -> tuple[cp.Expression, Any]:
@@ -22,7 +26,7 @@ def aligned(pred: Any, y: Any) -> tuple[cp.Expression, Any]:
     pred = expression_of(pred, "pred")
     if not isinstance(y, cp.Expression):
         y = numbers(y, "y")
-    elif y.variables():
+    elif expression_of(y, "y").variables():
         raise ModelError(
             "y must be data or a cp.Parameter, but it contains a variable. "
             "The order of the arguments is (pred, y)."

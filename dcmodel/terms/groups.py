@@ -9,6 +9,7 @@ import numpy as np
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.errors import ModelError
 from dcmodel.terms.data import label_codes
+from dcmodel.terms.trees import nodes_of
 
 
 def group_norms(w: cp.Expression, groups: Any) -> cp.Expression:
@@ -40,6 +41,7 @@ def group_norms(w: cp.Expression, groups: Any) -> cp.Expression:
             f"group_norms needs a cvxpy expression, not {type(w).__name__}. "
             "The order of the arguments is (w, groups)."
         )
+    nodes_of([w])  # refuses a tree that is too deep for cvxpy
     entries, sizes = _members(groups, w.shape or (1,))
     starts, flat = sizes.cumsum() - sizes, cp.vec(w, order="C")
     # Groups of one size are the rows of one matrix, and there are few sizes.

@@ -12,6 +12,7 @@ from dcmodel.errors import ModelError
 from dcmodel.terms import formulas
 from dcmodel.terms.atoms import Folded, Trimmed, whole_number
 from dcmodel.terms.custom import Custom
+from dcmodel.terms.trees import nodes_of
 
 
 def scad(x: cp.Expression, lam: Any, a: Any = 3.7) -> cp.Expression:
@@ -147,6 +148,7 @@ def _magnitudes(x: Any, name: str) -> cp.Expression:
             f"{name} needs a cvxpy expression, not {type(x).__name__}. "
             "Stack a list of expressions with cp.hstack."
         )
+    nodes_of([x])  # refuses a tree that is too deep for cvxpy
     if x.is_affine():
         return cp.abs(x)
     if x.is_convex() and x.is_nonneg():
@@ -160,6 +162,7 @@ def _magnitudes(x: Any, name: str) -> cp.Expression:
 def _constant(value: Any, name: str) -> cp.Expression:
     if not isinstance(value, cp.Expression):
         return cp.Constant(finite_array(value, name))
+    nodes_of([value])
     if not value.is_constant():
         raise ModelError(f"{name} must be a number or a Parameter, not {value}.")
     return value
