@@ -97,18 +97,30 @@ def _proposals(
     newton, tracker = FixedSignNewton(work, work.smooth_loss), None
     can_track = Tracker.suits(newton.smooth, penalties[0])
     crowded = np.count_nonzero(x) + _ENTERING * np.count_nonzero(x == 0)
+    trail = [x]
     for penalty in penalties:
         try:
             if can_track:
                 tracker = tracker or Tracker(work, newton.smooth, penalty.entries, x)
             if not tracker or (y := tracker.step(penalty.entries)) is None:
-                tracker, y = None, newton.minimise(penalty, x)
+                tracker, y = None, newton.minimise(penalty, x, _extrapolated(trail))
         except OutOfTime, Failure:
             return
         assert y is not None  # a box has no rows to miss
-        yield (x := y)
+        trail.append(x := y)
+        yield x
         if np.count_nonzero(x) > crowded and not work.working.is_whole:
             return
+
+
+def _extrapolated(trail: Sequence[Array]) -> Array | None:
+    """Where the path would go next, if its values are evenly spaced on some scale."""
+    if len(trail) < 2:
+        return None
+    x, step = trail[-1], trail[-1] - trail[-2]
+    if len(trail) > 2 and np.array_equal(x != 0, trail[-3] != 0):
+        step = 2 * step - (trail[-2] - trail[-3])
+    return np.where(x != 0, x + step, 0.0)
 
 
 def _results(

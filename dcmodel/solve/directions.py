@@ -1,7 +1,7 @@
 """One Newton direction: the minimiser of a quadratic model, made convex if need be."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import daqp
@@ -18,9 +18,8 @@ from dcmodel.tolerances import NOISE, TIE
 
 # The share of h's curvature kept and the ridge added, until the matrix is definite.
 _DAMPING = ((1.0, NOISE), (0.8, NOISE), (0.5, NOISE), (0.0, NOISE), (0.0, 1e-8))
-_OVERHEAD = 300_000  # multiplications that take as long as Python does over a product
-_FORCING = 1e-4  # conjugate gradients cut the residual by this factor,
-_PRODUCTS = 10, 200  # if at least the first count of products is affordable
+_OVERHEAD = 400_000  # multiplications that take as long as Python does over a product
+_FEWEST, _MOST = 5, 200  # products that conjugate gradients need, and may have
 _MOST_WITH_ROWS = 600  # entries; past this, Clarabel is faster than a dense QP
 
 
@@ -69,7 +68,9 @@ class Model:
         size, data = len(self.floor), sum(A.cost for A, _ in self.smooth.parts)
         if size > (DENSE_LIMIT // 4 if self.smooth.is_sparse else DENSE_LIMIT):
             return np.inf
-        return size * (data + size**2) / 2 / (4 * data + 2 * size**2 + _OVERHEAD)
+        # Products are bound by memory, so each of their multiplications counts twice.
+        factoring = size * (data / 2 + size**2 / 6 + 10 * size)
+        return factoring / (4 * data + 4 * size**2 + _OVERHEAD)
 
 
 class Directions:
@@ -84,30 +85,28 @@ class Directions:
         self._entries = np.zeros(0, int)
 
     def solve(
-        self, model: Model, gradient: Array, entries: Array, is_blocked: Callable
+        self,
+        model: Model,
+        gradient: Array,
+        entries: Array,
+        forcing: float,
+        is_blocked: Callable[[Array], Array],
     ) -> tuple[Array, bool]:
-        """The step in these entries of x, and whether it used all of the curvature."""
+        """The step in these entries of x, and whether it used all of the curvature.
+
+        It may leave the share `forcing` of the gradient.
+        """
         affordable = model.products_per_factor
-        inverse: Callable[[Array], Array]
-        if affordable == np.inf:
-            inverse = model.penalty(0.0).inverse(model.diagonal).times
-            step, _ = _conjugate_gradients(
-                model.product(1.0), inverse, gradient, _PRODUCTS[1]
-            )
-            if step is not None:
-                return step, True
-            step, _ = _conjugate_gradients(
-                model.product(0.0), inverse, gradient, _PRODUCTS[1]
-            )
-            return -inverse(gradient) if step is None else step, False
-        if (limit := int(affordable) - self._spent) >= _PRODUCTS[0]:
+        if (limit := int(min(affordable - self._spent, _MOST))) >= _FEWEST:
             inverse = self._preconditioner(model, entries)
-            step, count = _conjugate_gradients(
-                model.product(1.0), inverse, gradient, limit
-            )
-            self._spent += count
-            if step is not None and count < limit:
-                return step, True
+            for share in (1.0, 0.0) if affordable == np.inf else (1.0,):
+                system = model.product(share), inverse, gradient
+                step, count = _conjugate_gradients(*system, forcing, limit)
+                self._spent += count
+                if step is not None and (count < limit or affordable == np.inf):
+                    return step, share == 1
+            if affordable == np.inf:
+                return -inverse(gradient), False
         return self._factored(model, gradient, entries, is_blocked)
 
     def _factored(
@@ -140,6 +139,8 @@ class Directions:
 
     def _preconditioner(self, model: Model, entries: Array) -> Callable[[Array], Array]:
         """The old factor on the entries that it has, and the diagonal on the others."""
+        if np.array_equal(entries, self._entries):
+            return partial(_solved, self._factor)
         blocks = model.penalty(0.0).inverse(model.diagonal)
         is_new = self._place[entries] < 0
         old = nonzeros(~is_new)
@@ -168,6 +169,7 @@ def _conjugate_gradients(
     times: Callable[[Array], Array],
     inverse: Callable[[Array], Array],
     gradient: Array,
+    forcing: float,
     limit: int,
 ) -> tuple[Array | None, int]:
     """The step, or None at negative curvature (which SciPy's misses); and the count."""
@@ -181,7 +183,7 @@ def _conjugate_gradients(
         step += size / curvature * direction
         residual = residual - size / curvature * image
         scaled, before = inverse(residual), size
-        if (size := residual @ scaled) <= _FORCING**2 * first:
+        if (size := residual @ scaled) <= forcing**2 * first:
             break
         direction = scaled + size / before * direction
     return step, count

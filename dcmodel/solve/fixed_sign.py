@@ -73,8 +73,13 @@ class FixedSignNewton:
         )  # of the Hessian, where it has been seen
         self._free: tuple[Array, Smooth] | None = None
 
-    def minimise(self, regulariser: Regulariser, x: Array) -> Array | None:
-        """From x. None if the rows cannot be met in the orthant of an infeasible x."""
+    def minimise(
+        self, regulariser: Regulariser, x: Array, guess: Array | None = None
+    ) -> Array | None:
+        """From x, or from a guess if that is lower.
+
+        None if the rows cannot be met in the orthant of an infeasible x.
+        """
         self.regulariser = regulariser.take(self.columns)
         # This has a kink wherever the objective or a budget has one.
         self.every = sum((b.regulariser for b in self.budgets), self.regulariser)
@@ -83,6 +88,9 @@ class FixedSignNewton:
         floor = np.where(is_kinked, np.maximum(lower, 0.0), lower)  # while positive
         ceiling = np.where(is_kinked, np.minimum(upper, 0.0), upper)  # while negative
         point, kept = self.smooth.at(x), np.zeros(len(x), bool)
+        if guess is not None:
+            ahead = self.smooth.at(np.minimum(np.maximum(guess, lower), upper))
+            point = ahead if self._change(point, ahead) < 0 else point
         runaway = 1e9 * np.maximum(self.units, np.abs(x))
         stalls, idle, gained = 0, 0, 0.0
 
@@ -121,7 +129,11 @@ class FixedSignNewton:
             model = self._model(
                 orthant, penalty, free, terms, is_inside | (not has_rows)
             )
-            new = (self._along_rows if has_rows else self._in_box)(orthant, model, free)
+            if has_rows:
+                new = self._along_rows(orthant, model, free)
+            else:
+                error = violation.max() / ((terms * self.units).max() or 1.0)
+                new = self._in_box(orthant, model, free, error)
             self._diagonal[free] = model.diagonal
             if new is None:
                 return None
@@ -168,7 +180,10 @@ class FixedSignNewton:
         floor = (1e-10 * terms + 1e-200) / np.maximum(self.units, np.abs(point.x))
         return Model(Hessian(self._free[1], point.curvatures), curvature, floor[free])
 
-    def _in_box(self, orthant: _Orthant, model: Model, free: Array) -> Expansion:
+    def _in_box(
+        self, orthant: _Orthant, model: Model, free: Array, error: float
+    ) -> Expansion:
+        """Newton's method squares the relative `error`, so no step need do better."""
         direction = np.zeros(len(self.columns))
 
         def is_blocked(step: Array) -> Array:
@@ -176,7 +191,10 @@ class FixedSignNewton:
             return np.minimum(*self._walls(orthant, direction))[free] == 0
 
         slope, entries = orthant.slope[free], self.columns[free]
-        step, is_exact = self.directions.solve(model, slope, entries, is_blocked)
+        forcing = min(max(error, 0.01 * self.tolerance / error), 0.03)
+        step, is_exact = self.directions.solve(
+            model, slope, entries, forcing, is_blocked
+        )
         direction[free] = step
         return self._search(orthant, direction, 1.0 if is_exact else _LONGEST)
 

@@ -59,8 +59,11 @@ class WorkingSet:
         terms, linear, gram = [], whole.linear, None
         for term in whole.terms:
             A: Any = term.design
-            limit = DENSE_LIMIT // 4 if A.is_sparse else DENSE_LIMIT
-            if with_gram and term.loss.is_quadratic and len(self.columns) <= limit:
+            # A Gram matrix is worth having while it is not far larger than the columns.
+            is_small = len(self.columns) ** 2 <= min(
+                4 * A.rows.size + 250_000, DENSE_LIMIT**2
+            )
+            if with_gram and term.loss.is_quadratic and is_small:
                 own, at_zero = self._gram(term)
                 linear, gram = linear + at_zero, own if gram is None else gram + own
             else:

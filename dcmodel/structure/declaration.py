@@ -94,12 +94,14 @@ class Declaration:
             [*checks.nodes_of(self.convex_rows), *self.layout.variables]
         )
         # Parameters that do more than to be a formula's own settings.
-        uses = [self.declared.expression, *loss, *checks.nodes_of([self.level])]
+        uses = [*loss, *checks.nodes_of([self.level])]
         uses += checks.nodes_of(function.expression for function in self.nonconvex)
+        operands = [self.declared.expression]
         for node in penalty:
-            if not isinstance(node, cp.Parameter):
-                is_fold = isinstance(node, Folded) and not node.is_constant()
-                uses += [node, *(node.args[:1] if is_fold else node.args)]
+            if not node.is_constant():
+                uses.append(node)
+                operands += node.args[:1] if isinstance(node, Folded) else node.args
+        uses += checks.nodes_of(node for node in operands if node.is_constant())
         self._moves_graphs = _ids(uses) | self._moves_region
 
     def only_tunes(self, parameter: cp.Parameter) -> bool:

@@ -6,7 +6,16 @@ one, write the module and name it in ``SUITES``.
 
 from dataclasses import dataclass
 
-SUITES = ("constrained", "paths", "scale", "search", "wide", "estimators", "eigen")
+SUITES = (
+    "constrained",
+    "paths",
+    "groups",
+    "scale",
+    "search",
+    "wide",
+    "estimators",
+    "eigen",
+)
 
 
 @dataclass(frozen=True)
