@@ -13,6 +13,7 @@ from dcmodel.pieces.active import Piece
 from dcmodel.problem.problem import Problem
 from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.conic import Conic
+from dcmodel.solve.fused import Fused
 from dcmodel.solve.literal import Literal
 from dcmodel.solve.newton import Newton
 from dcmodel.solve.scaled import balance
@@ -22,7 +23,7 @@ from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import NOISE
 
 # From the most specialised to the most general. The first that suits is used.
-BACKENDS: tuple[type[Backend], ...] = Newton, Sequential, Simplex, Conic
+BACKENDS: tuple[type[Backend], ...] = Newton, Fused, Sequential, Simplex, Conic
 _CHOICES = {None: BACKENDS, "newton": (Newton, Conic), "conic": (Simplex, Conic)}
 
 

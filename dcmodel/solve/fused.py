@@ -1,0 +1,124 @@
+"""The back end for signals and images: a loss of each entry, and a penalty on jumps."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.check.witness import Multipliers
+from dcmodel.pieces.active import Piece
+from dcmodel.problem.edges import Edges, read_edges
+from dcmodel.problem.losses import PerSample
+from dcmodel.solve.backend import Backend, Failure, Solution
+from dcmodel.solve.plateaus import Graph, Plateaus
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NEAR, TIE
+
+_STEPS = 100
+
+
+class Fused(Backend):
+    """Newton's method, where each step denoises on the graph of the penalty."""
+
+    name = "fused"
+
+    def suits(self, work: Workspace) -> bool:
+        problem, loss, region = work.problem, work.smooth_loss, work.problem.region
+        if loss is None or problem.constraints or not problem.gamma:
+            return False
+        if not (region.is_box and region.is_unbounded):
+            return False
+        if problem.penalty.separable.xi.any() or not loss.terms:
+            return False
+        if not all(_selection(term.loss) for term in loss.terms):
+            return False
+        edges = _edges(work)
+        return edges is not None and not edges.split.g_rest.blocks
+
+    def cost(self, work: Workspace) -> float:
+        return 5 + work.data_size / 1000
+
+    def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
+        return () if _keeps_folds(work, piece.anchor) else (piece.slope,)
+
+    def solve(self, work: Workspace, piece: Piece) -> Solution:
+        problem, edges, x = work.problem, _edges(work), piece.anchor
+        assert edges is not None
+        q, slope = edges.split.entries.scaled(problem.gamma), np.zeros(len(x))
+        if _keeps_folds(work, x):
+            # Subproblem (4) first, so that the folds' minimum is reached as DCA would.
+            weights = q.slope(np.abs(x[edges.tail] - x[edges.head]))
+            stages = [q.without_folds().with_l1(weights), q]
+        else:
+            stages, slope = [q.without_folds()], problem.gamma * piece.slope
+        plateaus = Plateaus(_model(work, edges, x, slope), x, work.time_left)
+        for stage in stages:
+            _minimise(work, edges, plateaus, stage, slope)
+        shares = np.nan_to_num(plateaus.flow / q.xi)
+        duals = Multipliers(subgradients=edges.subgradients(shares))
+        return Solution(plateaus.x, duals)
+
+
+def _edges(work: Workspace) -> Edges | None:
+    penalty = work.problem.penalty
+    if work.cache.get("edges", (None,))[0] is not penalty:
+        work.cache["edges"] = penalty, read_edges(penalty, work.problem.size)
+    return work.cache["edges"][1]
+
+
+def _selection(loss: Any) -> tuple[Array, Any] | None:
+    """(index, scale), if each of the loss's terms reads one entry."""
+    if not isinstance(loss, PerSample) or loss.atom.argument.is_dense:
+        return None
+    return loss.atom.argument.without_offset().selection
+
+
+def _keeps_folds(work: Workspace, x: Array) -> bool:
+    """Is h only folds on the jumps, with none at a kink?"""
+    edges: Any = _edges(work)
+    q, jumps = edges.split.entries, np.abs(x[edges.tail] - x[edges.head])
+    return not (
+        edges.split.h_rest.blocks or (q.is_kinked and q.jumps(jumps, NEAR).any())
+    )
+
+
+def _model(work: Workspace, edges: Edges, x: Array, slope: Array) -> Graph:
+    """The quadratic model of loss - slope @ x."""
+    loss: Any = work.smooth_loss
+    point, mass = loss.at(x), loss.ridge
+    for term, u in zip(loss.terms, point.predictors, strict=True):
+        index, scale = _selection(term.loss)
+        curvature = scale**2 * term.loss.curvature(u).diagonal
+        mass = mass + np.bincount(index, curvature, len(x))
+    gradient = point.gradient - slope
+    # An entry with no data, or far out in a linear tail, gets a proximal term.
+    steepest = np.abs(gradient / work.problem.units).max()
+    mass = np.where(mass > 0, mass, NEAR * (mass.max() or steepest or 1.0))
+    return Graph(mass, mass * x - gradient, edges.tail, edges.head)
+
+
+def _minimise(
+    work: Workspace, edges: Edges, plateaus: Plateaus, q: Any, slope: Array
+) -> None:
+    loss: Any = work.smooth_loss
+
+    def value(x: Array) -> float:
+        jumps = np.abs(x[edges.tail] - x[edges.head])
+        return loss.value(x) - slope @ x + q.value(jumps).sum()
+
+    for _ in range(_STEPS):
+        x, old = plateaus.x, plateaus.graph
+        plateaus.minimise(q)
+        y, new = plateaus.x, _model(work, edges, plateaus.x, slope)
+        error = (new.mass - old.mass) * y - (new.supply - old.supply)  # in the gradient
+        size = np.abs(new.mass * y).max() + q.xi.max()
+        plateaus.graph = new
+        if np.abs(error).max() <= TIE * size:
+            return
+        ceiling = value(x) + TIE * abs(value(x))
+        if not value(y) <= ceiling:
+            while not value(y := (x + y) / 2) <= ceiling:
+                pass
+            plateaus.move(y, _model(work, edges, y, slope))
+    raise Failure("its Newton steps did not settle")
