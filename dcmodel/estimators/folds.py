@@ -48,10 +48,12 @@ class Job(NamedTuple):
         level = cp.Parameter(nonneg=True, name="k" if estimator._counts else "lam")
         # Our own grid of lam begins at the empty model, and a search could leave it.
         from_zero = not estimator._counts and isinstance(estimator.lams, Integral)
-        paths = [
-            problem.path(self.grid, from_zero, **self.options)
-            for problem in problems(estimator, samples, self.groups, level)
-        ]
+        paths = []
+        for problem in problems(estimator, samples, self.groups, level):
+            path = problem.path(self.grid, from_zero, **self.options)
+            if samples is self.samples:  # A fold's coefficients are never shown.
+                path = list(map(problem.centred, path, self.grid, strict=False))
+            paths.append(path)
         length = max(map(len, paths))
         return list(zip(*(padded(path, length) for path in paths), strict=True))
 

@@ -126,8 +126,7 @@ class Problem:
         return function(t, self.level, None if (factors == 1).all() else factors)
 
     def solve(self, **options: Any) -> Fit:
-        result = self._run(self.model.solve, **options)
-        return self._fit(self._centred(result, None, options["tol"]))
+        return self.centred(self._fit(self._run(self.model.solve, **options)))
 
     def path(self, grid: Array, from_zero: bool, **options: Any) -> list[Fit]:
         """A fit at each value, as far as the first that separates the samples."""
@@ -139,8 +138,33 @@ class Problem:
         )
         if len(path) < len(grid) and not (until and until(path.results[-1])):
             raise KeyboardInterrupt
-        pairs = zip(path, grid, strict=False)
-        return [self._fit(self._centred(*pair, options["tol"])) for pair in pairs]
+        return [self._fit(result) for result in path]
+
+    def centred(self, fit: Fit, value: Any = None) -> Fit:
+        """Make each feature's coefficients sum to 0 over the classes, and certify that.
+
+        The multinomial loss ignores their sum, and so does a penalty that is flat.
+        """
+        if self.w.ndim == 1 or self.estimator.constraints is not None:
+            return fit
+        result = fit.result
+        point = {v: result[v] for v in self.model.variables}
+        drift = point[self.w].mean(axis=1, keepdims=True)
+        if np.abs(drift).max() <= _DRIFT * np.abs(point[self.w]).max():
+            return fit
+        if value is not None:
+            self.level.value = value
+        point[self.w] -= drift
+        certificate = self.model.certify(point, tol=self.estimator.tol)
+        if certificate.verdict != result.certificate.verdict:
+            return fit
+        x = result.layout.flatten(point)
+        support = np.flatnonzero(x)
+        return self._fit(
+            replace(
+                result, support=support, entries=x[support], certificate=certificate
+            )
+        )
 
     def lam_max(self) -> float:
         """The least lam that leaves no coefficient, or else the free lasso's."""
@@ -163,29 +187,6 @@ class Problem:
             advice = "If the constraints need more nonzeros, raise k or ks."
             raise dc.InfeasibleError(f"{error} {advice}") from None
 
-    def _centred(self, result: dc.Result, value: Any, tol: float) -> dc.Result:
-        """Make each feature's coefficients sum to 0 over the classes, and certify that.
-
-        The multinomial loss ignores their sum, and so does a penalty that is flat.
-        """
-        if self.w.ndim == 1 or self.estimator.constraints is not None:
-            return result
-        point = {v: result[v] for v in self.model.variables}
-        drift = point[self.w].mean(axis=1, keepdims=True)
-        if np.abs(drift).max() <= _DRIFT * np.abs(point[self.w]).max():
-            return result
-        if value is not None:
-            self.level.value = value
-        point[self.w] -= drift
-        certificate = self.model.certify(point, tol=tol)
-        if certificate.verdict != result.certificate.verdict:
-            return result
-        x = result.layout.flatten(point)
-        support = np.flatnonzero(x)
-        return replace(
-            result, support=support, entries=x[support], certificate=certificate
-        )
-
     def _fit(self, result: dc.Result) -> Fit:
         if result.status == dc.Status.INTERRUPTED:
             # Otherwise Ctrl-C would spoil one fit of a search, and not stop it.
@@ -200,7 +201,7 @@ class Problem:
 
     def _separates(self, result: dc.Result) -> bool:
         """If only some samples are separated, the fit to the rest still changes."""
-        if result.status != dc.Status.DIVERGING:
+        if result.status == dc.Status.CONVERGED:
             return False
         coef, intercept, _ = self._fit(result)
         predictor = self.samples.predictor(coef, intercept)
