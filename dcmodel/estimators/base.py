@@ -173,7 +173,7 @@ class Linear(BaseEstimator):
             self._encoding = Encoding(frame, counted, self._is_centred)
             X = self._encoding.encode(frame, warns=False)
             self._encoding.means = np.average(X, axis=0, weights=weights)
-        if frame is not None:
+        if frame is not None and not sp.issparse(X):
             check_finite(X, self._encoding.names if self._encoding else frame.columns)
         if offset is not None:
             offset = read_offset(offset, len(y), self._scores)

@@ -193,9 +193,10 @@ class CrossValidated(Linear):
         usable = [split for split in splits if np.isin(needed, y[split[0]]).all()]
         if not usable:
             raise ValueError(
-                "cv gives no split with weight on both of its sides"
-                + ", and with every kind of outcome to train on" * bool(splits)
-                + "."
+                "Every fold's training samples lack a class, or have no event. Shuffle "
+                "the rows, or stratify the folds."
+                if splits
+                else "cv gives no split with weight on both of its sides."
             )
         if len(usable) < len(splits):
             warnings.warn(

@@ -171,7 +171,8 @@ def _active_rows(estimator: Any, coef: Array) -> Array:
     for constraint in user_constraints(estimator, w):
         # A constraint with variables of its own is taken to be active.
         for variable in (own := [v for v in constraint.variables() if v is not w]):
-            variable.save_value(np.zeros(variable.shape))
+            if variable.value is None:
+                variable.save_value(np.zeros(variable.shape))
         is_equality = isinstance(constraint, cp.constraints.Equality)
         if is_equality or isinstance(constraint, cp.constraints.Inequality):
             up, down = (nudged(lambda c=constraint: c.expr.value, s) for s in (1, -1))

@@ -136,11 +136,12 @@ def _is_categorical(column: Any) -> bool:
     kinds = set(map(type, column.drop_nulls().to_list()))
     if all(issubclass(kind, Number | np.bool_) for kind in kinds):
         return False
-    if any(issubclass(kind, str) for kind in kinds):
+    if all(issubclass(kind, str) for kind in kinds):
         return True
+    listed = " and ".join(sorted(kind.__name__ for kind in kinds))
     raise ValueError(
-        f"The column {column.name!r} holds values of type {kinds.pop().__name__}. "
-        "Convert it to numbers, such as days since a start, or to categories."
+        f"The column {column.name!r} holds values of type {listed}. "
+        "Convert it to numbers, such as days since a start, or to strings."
     )
 
 

@@ -62,9 +62,17 @@ def term(estimator: Any, role: str, table: Mapping[str, Term]) -> Term:
 def penalty(estimator: Any) -> Term:
     """(t, lam, factors) -> P. A user's function gets the factors within its lam."""
     function = term(estimator, "penalty", PENALTIES)
-    if callable(estimator.penalty):
-        return lambda t, lam, m: function(t, times(lam, m))
-    return function
+
+    def own(t: cp.Expression, lam: Any, factors: Array | None) -> cp.Expression:
+        value = function(t, times(lam, factors))
+        if factors is not None and getattr(value, "size", 1) > 1:
+            raise dc.ModelError(
+                "With groups, categorical columns or penalty_factor, a callable "
+                "penalty's lam is a vector. Write lam @ cp.abs(w), or dc.mcp(w, lam)."
+            )
+        return value
+
+    return own if callable(estimator.penalty) else function
 
 
 def times(value: Any, factors: Array | None) -> Any:

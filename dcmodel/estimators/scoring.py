@@ -65,8 +65,11 @@ def scorer_of(estimator: Any) -> Any:
     if estimator.scoring is None:
         return None
     scorer = check_scoring(estimator, estimator.scoring)
-    is_of_labels = getattr(scorer, "_response_method", "predict") == "predict"
-    if not is_of_labels and "labels" in signature(scorer._score_func).parameters:
-        scorer = copy(scorer)
-        scorer._kwargs = {"labels": estimator.classes_} | scorer._kwargs
+    if getattr(scorer, "_response_method", "predict") == "predict":
+        return scorer
+    scorer, classes = copy(scorer), estimator.classes_
+    known = {"labels": classes, "pos_label": classes[1] if len(classes) == 2 else None}
+    parameters = signature(scorer._score_func).parameters
+    unset = {name for name, p in parameters.items() if p.default is None}
+    scorer._kwargs = {name: known[name] for name in unset & {*known}} | scorer._kwargs
     return scorer

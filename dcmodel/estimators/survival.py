@@ -200,10 +200,13 @@ def read_outcomes(y: Any, strata: Any) -> tuple[Array, Any]:
             "such as np.rec.fromarrays([event, time], names='event,time'). A third "
             "may be named stratum."
         )
-    # The event is the first field, unless its type or the names say otherwise.
-    event, time = sorted(
-        fields, key=lambda f: (fields[f].dtype != bool, "time" in f.lower())
-    )
+    refuse_non_numbers(**{f"y's field {name!r}": v for name, v in fields.items()})
+
+    def doubts(name: str) -> tuple[bool, ...]:
+        is_binary = np.isin(fields[name], (0, 1)).all()
+        return fields[name].dtype != bool, "time" in name.lower(), not is_binary
+
+    event, time = sorted(fields, key=doubts)  # All else equal, the event is first.
     events, times = numbers(fields[event], event), numbers(fields[time], time)
     if not np.isin(events, (0, 1)).all():
         raise ValueError(

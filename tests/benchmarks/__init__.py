@@ -14,6 +14,7 @@ SUITES = (
     "search",
     "wide",
     "estimators",
+    "selection",
     "eigen",
 )
 

@@ -37,7 +37,7 @@ class Uncensored:
 
 
 def as_events(y):
-    return np.rec.fromarrays([np.ones(np.shape(np.asarray(y))), np.asarray(y, float)])
+    return np.rec.fromarrays([np.ones(np.shape(np.asarray(y))), np.real(np.asarray(y))])
 
 
 class Survival(Uncensored, DCSurvival):

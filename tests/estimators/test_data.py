@@ -150,6 +150,7 @@ def test_a_mask_is_refused(estimator, name):
         (pd.date_range("2020", periods=60), "'odd' holds values of type"),
         (pd.date_range("2020", periods=60).date, "'odd' holds values of type"),
         (pd.to_timedelta(np.arange(60), "D"), "'odd' holds values of type"),
+        (["n/a", *y[1:]], "'odd' holds values of type float64 and str"),
         ([None, *site[1:]], "'odd' has missing"),
         (pd.Categorical([np.nan, *site[1:]]), "'odd' has missing"),
         (pd.array([None, *weights[1:]], "Int64"), "NaN or infinity, in 'odd'"),
@@ -196,6 +197,19 @@ def test_a_categorical_column_is_one_group_of_dummies(data):
     assert fit.coef_ == pytest.approx(expected.coef_)
     assert fit.predict(data) == pytest.approx(expected.predict(encoded))
     assert DCRegressor(lam=0.3).fit(data, y + effect).support_.tolist() == [1, 1, 0, 0]
+
+
+def test_a_sparse_frame_is_a_sparse_matrix():
+    data = pd.DataFrame(X).astype(pd.SparseDtype(float, 0))
+    assert DCRegressor().fit(data, y).coef_ == pytest.approx(
+        DCRegressor().fit(X, y).coef_
+    )
+
+
+def test_a_score_of_probabilities_knows_which_label_is_positive():
+    fit, high = DCClassifierCV(lams=[0.1], scoring="neg_brier_score"), X[:, 1] + y > 10
+    expected = fit.set_params(ridge=0.1).fit(X, high).cv_scores_
+    assert fit.fit(X, np.where(high, "yes", "no")).cv_scores_ == pytest.approx(expected)
 
 
 def test_the_first_declared_level_that_occurs_is_the_reference():

@@ -159,6 +159,10 @@ def test_the_multinomial_is_scored_by_its_held_out_loss():
         ({"feature_groups": [0, 1]}, "2 labels, but X has 6"),
         ({"feature_groups": [["a", "z"]]}, "'z', which is not a column"),
         ({"feature_groups": [[0, 1], [1, 2]]}, "in two groups"),
+        (
+            {"feature_groups": GROUPS, "penalty": lambda t, lam: lam * sum(t)},
+            "a vector",
+        ),
         ({"penalty_factor": [1, 2]}, r"shape \(2,\)"),
         ({"penalty_factor": {"a": -1}}, ">= 0"),
         ({"feature_groups": GROUPS, "penalty_factor": range(6)}, "'c' and 'a'"),

@@ -84,7 +84,7 @@ def test_a_fold_is_scored_by_what_it_adds_to_the_likelihood():
 
 def test_the_target_may_be_a_frame_and_may_hold_the_strata():
     expected = DCSurvival().fit(X, y, strata=strata)
-    outcomes = pd.DataFrame({"time": time, "dead": 1 * event, "stratum": strata})
+    outcomes = pd.DataFrame({"days": time, "dead": 1 * event, "stratum": strata})
     pipeline = make_pipeline(StandardScaler(), DCSurvival())
     search = GridSearchCV(pipeline, {"dcsurvival__lam": [9, 0.1]}, cv=2).fit(
         X, outcomes
