@@ -1,0 +1,1 @@
+"""Proving a global optimum: branch and bound, with a rule for each structure."""
