@@ -9,6 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from dcmodel.arrays import finite_array
+from dcmodel.bounds.proof import bounds_of
 from dcmodel.certify.verdict import certify_given
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.varying import Varying
@@ -100,6 +101,8 @@ class BaseModel:
         n_jobs: int | None = None,
         method: str = "pieces",
         eps: float = 0.0,
+        globally: bool = False,
+        gap: float = 1e-4,
     ) -> Result:
         """Descend to a w* with Z'(w*; d) >= 0 for all feasible d, and certify it.
 
@@ -135,6 +138,11 @@ class BaseModel:
         eps : float
             Also step over pieces within `eps` of h. Those within a relative 1e-6
             always count.
+        globally : bool
+            Go on, by branch and bound, until the point is proved to be the best. The
+            result then has a `lower_bound` and a `gap`.
+        gap : float
+            With `globally`, stop once objective - lower bound <= gap * |objective|.
 
         Returns
         -------
@@ -160,6 +168,8 @@ class BaseModel:
             n_jobs,
             method,
             eps,
+            globally,
+            gap,
         )
         deadline, problem = settings.deadline(), self._problem()
         x = None if start is None else problem.layout.flatten(start)
@@ -282,7 +292,8 @@ class BaseModel:
         """
         problem = self._problem()
         x = problem.layout.flatten(point)
-        return guarantees(problem, x, hessian_bound)
+        proved = bounds_of(point, self._declaration)
+        return guarantees(problem, x, hessian_bound, proved)
 
     @numerics()
     def active_pieces(self, point: Any, eps: float = 0.0) -> ActivePieces:
@@ -412,7 +423,7 @@ def _level(declaration: Declaration) -> Any:
 def _warn(what: str, result: Result) -> None:
     warnings.warn(
         f"{what} ended with status '{result.status}' and verdict "
-        f"'{result.certificate.verdict}'. {result.status.advice}",
+        f"'{result.certificate.verdict}'. {result.advice}",
         ConvergenceWarning,
         stacklevel=4,
     )

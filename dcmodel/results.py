@@ -216,6 +216,34 @@ class Iteration(Located):
         return f"Iteration {self.number}: {self.move}", rows
 
 
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """What branch and bound has proved.
+
+    Attributes
+    ----------
+    lower : float
+        No feasible point has a lower objective.
+    gap, wanted_gap : float
+        (objective - lower) / |objective|, or 0 if they differ only by rounding error;
+        and the gap that was asked for.
+    trace : numpy.ndarray
+        Rows of seconds, nodes, the best objective and the bound, as the search went.
+    parameters : tuple
+        The values that the model's Parameters had.
+    """
+
+    lower: float
+    gap: float
+    wanted_gap: float
+    trace: Array
+    parameters: tuple[Array, ...]
+
+    @property
+    def is_closed(self) -> bool:
+        return self.gap <= self.wanted_gap
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Located):
     """The best point found: `result[w]` is the value of the variable `w`.
@@ -230,6 +258,8 @@ class Result(Located):
         The start, then each step that led to this point.
     backend : str
         "newton", "conic" or "cvxpy".
+    bounds : Bounds or None
+        With `globally=True`, the record behind `lower_bound` and `gap`.
     objectives_met : tuple of float
         The distinct objective values at which descents ended, in ascending order.
     """
@@ -239,6 +269,29 @@ class Result(Located):
     history: tuple[Iteration, ...]
     backend: str
     objectives_met: tuple[float, ...] = ()
+    bounds: Bounds | None = None
+
+    @property
+    def lower_bound(self) -> float | None:
+        """With `globally=True`, a number that no feasible objective is below."""
+        return self.bounds and self.bounds.lower
+
+    @property
+    def gap(self) -> float | None:
+        """With `globally=True`, (objective - lower_bound) / |objective|."""
+        return self.bounds and self.bounds.gap
+
+    @property
+    def advice(self) -> str:
+        """What the status means, and what to do about it."""
+        if self.bounds is None or self.bounds.is_closed:
+            return self.status.advice
+        remedy = {
+            Status.STALLED: "Rounding error keeps it open. Look for nearly collinear "
+            "columns, add a ridge term or bounds, or raise gap.",
+            Status.TIME_LIMIT: "Raise time_limit or gap.",
+        }.get(self.status, self.status.advice)
+        return f"The gap to the lower bound is {self.bounds.gap:.2g}. {remedy}"
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         _, evidence = self.certificate._summary()
@@ -249,10 +302,14 @@ class Result(Located):
             ("verdict", str(self.certificate.verdict)),
             *evidence,
         ]
+        if self.bounds:
+            gap = f"{self.gap:.2g}, after {self.bounds.trace[-1, 1]:,.0f} nodes"
+            rows[1:1] = ("lower bound", f"{self.lower_bound:.10g}"), ("gap", gap)
         if self.status == Status.CONVERGED:
-            rows.append(("optimality", "see model.guarantees(result)"))
+            proved = "global" if self.bounds else "see model.guarantees(result)"
+            rows.append(("optimality", proved))
         else:
-            rows.append(("advice", self.status.advice))
+            rows.append(("advice", self.advice))
         return f"Result: {self.status}", rows
 
 

@@ -221,7 +221,7 @@ def global_minimum(X, y, penalty, **parameters):
     free, slope, bend = np.array(list(product(states, repeat=m))).transpose(2, 0, 1)
     systems = X.T @ X / n * free[:, :, None] * free[:, None, :]
     systems += np.eye(m) * (1 - free - bend)[:, None, :]
-    points = np.linalg.solve(systems, (free * (X.T @ y / n - slope))[..., None])[..., 0]
+    points = np.matvec(np.linalg.pinv(systems), free * (X.T @ y / n - slope))
     values = np.sum((points @ X.T - y) ** 2, axis=1) / (2 * n)
     values += [penalty(w, **parameters) for w in points]
     return values.min(), points[values.argmin()]

@@ -23,7 +23,7 @@ type Change = list[tuple[int, float, float]]  # a variable, and its new bounds
 
 @dataclass
 class Envelope:
-    """`inputs` and `outputs` index the variables, with a row of inputs for each output."""
+    """`inputs` and `outputs` index the variables. Each output has a row of inputs."""
 
     atom: Atom
     inputs: Array
@@ -33,14 +33,16 @@ class Envelope:
         """Bounds on the outputs, from those of all the variables."""
         atom, (low, high) = self.atom, self._box(lower, upper)
         least, most = np.full((2, atom.size), [[-np.inf], [np.inf]])
-        if isinstance(atom, Norm) or (isinstance(atom, Entrywise) and atom.function.rounds_off):
+        if isinstance(atom, Norm) or (
+            isinstance(atom, Entrywise) and atom.function.rounds_off
+        ):
             least = atom.value(np.clip(0.0, low, high))
         if isinstance(atom, Norm):
             most = atom.value(np.maximum(-low, high))
         elif isinstance(atom, Largest):
             least, most = atom.value(low), atom.value(high)
         elif atom.width == 1:
-            # Such a function is extreme at an end: on one side always, and else if monotone.
+            # One extreme is at an end, and so is the other if it is monotone.
             ends = atom.sign * np.array([atom.value(low), atom.value(high)])
             slopes = atom.gradient(low)[:, 0] * atom.gradient(high)[:, 0]
             sides = np.where(slopes > 0, ends.min(axis=0), -np.inf), ends.max(axis=0)
@@ -65,16 +67,22 @@ class Envelope:
         is_open = np.isinf([lower[self.inputs], upper[self.inputs]])
         if atom.width == 1:  # the secant, which one far end leaves as an asymptote
             ends = atom.sign * atom.value(low), atom.sign * atom.value(high)
-            slope = np.where(high > low, (ends[1] - ends[0])[:, None] / (high - low), 0.0)
+            slope = np.where(
+                high > low, (ends[1] - ends[0])[:, None] / (high - low), 0.0
+            )
             limits = ends[0] - (slope * low)[:, 0], ends[1] - (slope * high)[:, 0]
             limit = np.where((np.abs(low) <= np.abs(high))[:, 0], *limits)
-            limit[is_open.all(axis=0)[:, 0] | ~(np.abs(slope[:, 0]) < _FAR**0.3)] = np.inf
+            limit[is_open.all(axis=0)[:, 0] | ~(np.abs(slope[:, 0]) < _FAR**0.3)] = (
+                np.inf
+            )
         else:
             bound = _norm_plane if isinstance(atom, Norm) else _corner_plane
             slope, limit = bound(atom, low, high)
             limit[is_open.any(axis=(0, 2))] = np.inf
         is_kept = np.isfinite(limit)
-        coefficients = np.c_[np.full(atom.size, atom.sign), -np.where(is_kept[:, None], slope, 0)]
+        coefficients = np.c_[
+            np.full(atom.size, atom.sign), -np.where(is_kept[:, None], slope, 0)
+        ]
         return Rows(
             np.arange(atom.size).repeat(1 + atom.width),
             np.c_[self.outputs, self.inputs].ravel(),
@@ -83,13 +91,13 @@ class Envelope:
         )
 
     def split(
-        self, output: int, y: Array | None, lower: Array, upper: Array, units: Array
+        self, output: int, y: Array | None, box: Array, units: Array
     ) -> list[Change]:
         """Parts on which this output is bounded more tightly; none if it is exact.
 
         Without a point y, only a split that may give it a bound at all.
         """
-        inputs = self.inputs[output]
+        inputs, (lower, upper) = self.inputs[output], box
         k = inputs[np.argmax((upper - lower)[inputs] / units[inputs])]
         low, high, atom = lower[k], upper[k], self.atom
         if y is None:
@@ -113,11 +121,12 @@ class Envelope:
 
 @dataclass
 class Choice(Envelope):
-    """The sum of the k largest is the most that Σ z a can be, for z in {0, 1} summing to k.
+    """The sum of the k largest is the most that Σ z a can be, if k of the z are 1.
 
     `picks` index z, and `shares` the products z a, which are relaxed as by McCormick.
     """
 
+    atom: Largest
     picks: Array
     shares: Array
 
@@ -126,7 +135,9 @@ class Choice(Envelope):
 
     def rows(self, lower: Array, upper: Array) -> Rows:
         """share <= high z, and share <= a - low (1 - z)."""
-        inputs, picks, shares = (a.ravel() for a in (self.inputs, self.picks, self.shares))
+        inputs, picks, shares = (
+            a.ravel() for a in (self.inputs, self.picks, self.shares)
+        )
         is_out, is_in = upper[picks] == 0, lower[picks] == 1
         # A pick that is decided needs no bound on its input.
         high = np.where(is_out & np.isinf(upper[inputs]), 0.0, upper[inputs])
@@ -142,11 +153,11 @@ class Choice(Envelope):
         )
 
     def split(
-        self, output: int, y: Array | None, lower: Array, upper: Array, units: Array
+        self, output: int, y: Array | None, box: Array, units: Array
     ) -> list[Change]:
         """By which of the likeliest picks is the first to be left out, if any is."""
-        picks, inputs = self.picks[output], self.inputs[output]
-        places = int(self.atom.k - lower[picks].sum())  # type: ignore[attr-defined]
+        picks, inputs, (lower, upper) = self.picks[output], self.inputs[output], box
+        places = int(self.atom.k - lower[picks].sum())
         is_free = lower[picks] < upper[picks]
         if y is None and not np.isinf(lower[inputs][is_free]).any():
             return []
@@ -175,7 +186,9 @@ def _norm_plane(atom: Atom, low: Array, high: Array) -> tuple[Array, Array]:
     """The secants of the squares, under the tangent of the root at the box's centre."""
     root = np.sqrt(((low**2 + high**2) / 2).sum(axis=1))
     root = np.where(root > 0, root, 1e-150)
-    return (low + high) / (2 * root[:, None]), root / 2 - (low * high).sum(axis=1) / (2 * root)
+    return (low + high) / (2 * root[:, None]), root / 2 - (low * high).sum(axis=1) / (
+        2 * root
+    )
 
 
 def _corner_plane(atom: Atom, low: Array, high: Array) -> tuple[Array, Array]:

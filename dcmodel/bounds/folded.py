@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg as la
 
 from dcmodel.arrays import Array, nonzeros, row_maxima
-from dcmodel.bounds.smooth import Smooth
+from dcmodel.bounds.smooth import SmoothProblem
 from dcmodel.bounds.tree import Incumbent, Node
 from dcmodel.problem.separable import Separable
 from dcmodel.tolerances import NOISE, TIE
@@ -29,10 +29,10 @@ LOWER, UPPER, LEVEL, SLOPE_DOWN, BEND_DOWN, SLOPE_UP, BEND_UP = range(7)
 
 
 class Folded:
-    """Works in z = x / unit, in which the Hessian at the incumbent has a unit diagonal."""
+    """Works in z = x / unit, so that the incumbent's Hessian has a unit diagonal."""
 
     def __init__(
-        self, smooth: Smooth, q: Separable, lower: Array, upper: Array, x: Array
+        self, smooth: SmoothProblem, q: Separable, lower: Array, upper: Array, x: Array
     ) -> None:
         H = smooth.hessian(smooth.rows("curvature", smooth.predictor(x)))
         self.unit = unit = np.where(H.diagonal() > 0, H.diagonal(), 1.0) ** -0.5
@@ -55,7 +55,9 @@ class Folded:
         self.H = H * unit * unit[:, None] - np.diag(self.moved)
         self.B = np.r_[np.eye(size), smooth.A]
         self.spectrum, self.basis = la.eigh(self.H, self.B.T @ self.B)
-        self.rho = float(np.exp(np.log(self.spectrum + self.moved.mean() + 1e-3).mean())) / 2
+        self.rho = (
+            float(np.exp(np.log(self.spectrum + self.moved.mean() + 1e-3).mean())) / 2
+        )
         self.at_zero = smooth.rows("slope", smooth.offset) @ smooth.X + smooth.linear
 
         box = self._relaxed(np.arange(size), lower / unit, upper / unit)
@@ -68,7 +70,7 @@ class Folded:
         self.rounding = 100 * TIE * float(at_origin + abs(smooth.constant))
 
     @staticmethod
-    def read(smooth: Smooth, q: Separable, best: Incumbent) -> Folded | None:
+    def read(smooth: SmoothProblem, q: Separable, best: Incumbent) -> Folded | None:
         """None if there is no finite box that holds every better point."""
         if (q.slope(np.full(len(q.xi), 1e100)) < 0).any():
             return None
@@ -105,7 +107,9 @@ class Folded:
         t = z - np.clip(0.0, box[LOWER], box[UPPER])
         slope = np.where(t > 0, box[SLOPE_UP], box[SLOPE_DOWN])
         past = np.abs(t) - np.where(t > 0, box[BEND_UP], box[BEND_DOWN])
-        return box[LEVEL] + slope * np.abs(t) + self.moved * np.maximum(past, 0.0) ** 2 / 2
+        return (
+            box[LEVEL] + slope * np.abs(t) + self.moved * np.maximum(past, 0.0) ** 2 / 2
+        )
 
     def _least(self, box: Array, gradient: Array) -> Array:
         """For each entry, the minimum of its minorant plus gradient * z."""
@@ -115,7 +119,9 @@ class Folded:
             (1, UPPER, SLOPE_UP, BEND_UP),
         ):
             rate = np.minimum(box[slope] + sign * gradient, 0.0)
-            past = np.fmin(np.abs(rate) / self.moved, sign * (box[wall] - near) - box[bend])
+            past = np.fmin(
+                np.abs(rate) / self.moved, sign * (box[wall] - near) - box[bend]
+            )
             value = rate * (box[bend] + past) + self.moved * past**2 / 2
             least = np.minimum(least, value)
         return box[LEVEL] + gradient * near + least
@@ -134,10 +140,15 @@ class Folded:
         The loss is replaced by a quadratic model, made `stiffness` times as curved.
         """
         B, rho, size, smooth = self.B, self.rho, len(self.unit), self.smooth
-        stiffness, w, z, u = np.split(iterates, [1, 1 + size, 1 + size + len(B)], axis=1)
+        stiffness, w, z, u = np.split(
+            iterates, [1, 1 + size, 1 + size + len(B)], axis=1
+        )
         near = np.clip(0.0, box[LOWER], box[UPPER])
         flat = near - box[SLOPE_DOWN] / rho, near + box[SLOPE_UP] / rho
-        straight, shrink = (-box[BEND_DOWN], box[BEND_UP]), self.moved / (self.moved + rho)
+        straight, shrink = (
+            (-box[BEND_DOWN], box[BEND_UP]),
+            self.moved / (self.moved + rho),
+        )
         floor, has_rows = np.where(smooth.equal, smooth.b, -np.inf), len(B) > size
         is_quadratic, gradient = smooth.is_quadratic, self._gradient(w)
         inverse = (self.basis / (self.spectrum + rho)) @ self.basis.T
@@ -165,7 +176,9 @@ class Folded:
 
     def branch(self, nodes: Sequence[Node], best: Incumbent) -> Iterator[Node]:
         smooth, size = self.smooth, len(self.unit)
-        boxes, iterates, rounds = (np.array(a) for a in zip(*(n.part for n in nodes), strict=True))
+        boxes, iterates, rounds = (
+            np.array(a) for a in zip(*(n.part for n in nodes), strict=True)
+        )
         box = np.ascontiguousarray(boxes.swapaxes(0, 1))
         _, w, z, u = state = self._admm(box, iterates)
         z, prices = z[:, :size], self.rho * u[:, size:]
@@ -173,12 +186,25 @@ class Folded:
         bounds, least, gradient = self._bounds(box, w, prices)
         bounds = np.fmax(bounds, [node.bound for node in nodes])
 
-        penalty, minorant = self._penalty(np.arange(size), np.abs(z)), self._minorant(box, z)
-        excess = np.maximum(z @ smooth.A.T - smooth.b, (smooth.b - z @ smooth.A.T) * smooth.equal)
-        values = smooth.value(z) + penalty.sum(axis=1) + (np.abs(prices) * excess).sum(axis=1)
+        penalty, minorant = (
+            self._penalty(np.arange(size), np.abs(z)),
+            self._minorant(box, z),
+        )
+        excess = np.maximum(
+            z @ smooth.A.T - smooth.b, (smooth.b - z @ smooth.A.T) * smooth.equal
+        )
+        values = (
+            smooth.value(z)
+            + penalty.sum(axis=1)
+            + (np.abs(prices) * excess).sum(axis=1)
+        )
         values = np.where(np.isnan(values) | (bounds >= best.cutoff), np.inf, values)
         if values.min() < np.inf:
-            is_better = values.min() < (best.cutoff + best.value) / 2 and not excess[values.argmin()].max(initial=0.0) > 1e-4 * np.abs(z).max()
+            is_better = (
+                values.min() < (best.cutoff + best.value) / 2
+                and not excess[values.argmin()].max(initial=0.0)
+                > 1e-4 * np.abs(z).max()
+            )
             (best.offer if is_better else best.hint)(z[values.argmin()] * self.unit)
 
         # What the bound loses to the minorants, and to ADMM's not having converged.
@@ -196,8 +222,12 @@ class Folded:
         scores = (loose + late * (minorant + gradient * z - least))[split]
         entries = np.nan_to_num(scores).argmax(axis=1)
         lower, upper = box[LOWER, split, entries], box[UPPER, split, entries]
-        at = self._split_points(entries, lower, upper, z[split, entries], late[split, 0])
-        halves = self._relaxed(np.r_[entries, entries], np.r_[lower, at], np.r_[at, upper])
+        at = self._split_points(
+            entries, lower, upper, z[split, entries], late[split, 0]
+        )
+        halves = self._relaxed(
+            np.r_[entries, entries], np.r_[lower, at], np.r_[at, upper]
+        )
         for k, (i, entry) in enumerate(zip(split, entries, strict=True)):
             if not scores[k, entry] * size > self.rounding / 2:
                 yield Node(bounds[i])
@@ -213,7 +243,9 @@ class Folded:
     ) -> Array:
         return np.where(late | ~((lower < z) & (z < upper)), (lower + upper) / 2, z)
 
-    def _bounds(self, box: Array, w: Array, prices: Array) -> tuple[Array, Array, Array]:
+    def _bounds(
+        self, box: Array, w: Array, prices: Array
+    ) -> tuple[Array, Array, Array]:
         """From the tangent at w, recomputed from the data, less its rounding error."""
         smooth = self.smooth
         u = smooth.predictor(w)
@@ -223,7 +255,9 @@ class Folded:
         total = (value - slope * (u - smooth.offset)).sum(axis=1) + smooth.constant
         total += w**2 @ self.moved / 2 - prices @ smooth.b + least.sum(axis=1)
         sizes = np.abs(slope) @ np.abs(smooth.X) + np.abs(prices) @ np.abs(smooth.A)
-        error = ((sizes + np.abs(smooth.linear)) * np.abs(w) + np.abs(least)).sum(axis=1)
+        error = ((sizes + np.abs(smooth.linear)) * np.abs(w) + np.abs(least)).sum(
+            axis=1
+        )
         error += (np.abs(value) + np.abs(slope * smooth.offset)).sum(axis=1)
         error += np.abs(prices) @ np.abs(smooth.b) + abs(smooth.constant)
         return total - NOISE * error, least, gradient
@@ -240,15 +274,17 @@ def _spare_diagonal(H: Array, wanted: Array) -> Array:
     return d
 
 
-def _root_box(smooth: Smooth, best: Incumbent) -> tuple[Array, Array] | None:
-    """Bounds on every point at which the loss alone is below the incumbent's objective."""
+def _root_box(smooth: SmoothProblem, best: Incumbent) -> tuple[Array, Array] | None:
+    """Bounds on every point whose loss alone is below the incumbent's objective."""
     fit = smooth.minimise(best.x, to_rank=True)
     assert fit.inverse is not None
     H = smooth.hessian(smooth.rows("curvature", smooth.predictor(fit.x)))
     level = best.value + TIE * abs(best.value)
     radii = np.sqrt(2 * (level - fit.bound) * fit.inverse.diagonal())
     box = np.array([smooth.lower, smooth.upper])
-    is_flat = ~(fit.inverse.diagonal() * H.diagonal() < _CONDITION) | (H.diagonal() == 0)
+    is_flat = ~(fit.inverse.diagonal() * H.diagonal() < _CONDITION) | (
+        H.diagonal() == 0
+    )
     if np.isinf(box[:, is_flat]).any():
         return None
     if smooth.is_quadratic and not is_flat.any() and np.isfinite(radii).all():

@@ -24,6 +24,7 @@ from dcmodel.solve.reduction import reduce_tall
 from dcmodel.tolerances import FEASIBLE, NOISE, TOLERANCE
 
 MOST_UNBOUNDED = 16  # terms without a box: every combination of theirs is a node
+_WIDEST = 1e4  # in units: a wider interval would only cost the solver its accuracy
 _PASSES = 3  # over the intervals at the root, while that makes more of them finite
 
 
@@ -66,8 +67,12 @@ class General:
 
         lifted = self.lifted
         constraints = [export.cone(cone) for cone in lifted.cones]
-        constraints += [scaled(lifted.equalities) == 0] if lifted.equalities.size else []
-        constraints += [scaled(lifted.inequalities) <= 0] if lifted.inequalities.size else []
+        constraints += (
+            [scaled(lifted.equalities) == 0] if lifted.equalities.size else []
+        )
+        constraints += (
+            [scaled(lifted.inequalities) <= 0] if lifted.inequalities.size else []
+        )
         return constraints + export.constraints
 
     def _direct(self, function: Linear) -> sp.csr_array:
@@ -77,7 +82,9 @@ class General:
 
     def _lift(self, x: Array) -> Array:
         y = np.r_[x, np.zeros(len(self.units) - len(x))]
-        for envelope, argument in zip(self.lifted.envelopes, self.lifted.arguments, strict=True):
+        for envelope, argument in zip(
+            self.lifted.envelopes, self.lifted.arguments, strict=True
+        ):
             y[envelope.inputs.ravel()] = Evaluation(y).value(argument)
             y[envelope.outputs] = envelope.atom.value(y[envelope.inputs])
         return np.where(np.isfinite(y), y, 0.0)
@@ -85,9 +92,14 @@ class General:
     def _propagate(self, box: Array) -> None:
         """Narrow a box in place, by interval arithmetic from the inside out."""
         lifted = self.lifted
-        for envelope, argument, A in zip(lifted.envelopes, lifted.arguments, self._maps, strict=True):
+        for envelope, argument, A in zip(
+            lifted.envelopes, lifted.arguments, self._maps, strict=True
+        ):
             up, down = A.maximum(0), A.minimum(0)
-            ends = [up @ box[side] + down @ box[1 - side] + argument.offset for side in (0, 1)]
+            ends = [
+                up @ box[side] + down @ box[1 - side] + argument.offset
+                for side in (0, 1)
+            ]
             _narrow(box, envelope.inputs.ravel(), *ends)
             _narrow(box, envelope.outputs, *envelope.range(*box))
 
@@ -103,22 +115,30 @@ class General:
 
     def _needs_box(self, box: Array) -> bool:
         """A choice among terms that are bounded below does well without one."""
-        kinds = (isinstance(e, Choice) or e.atom.polyhedral and isinstance(e.atom, Norm) for e in self.lifted.envelopes)
+        kinds = (
+            isinstance(e, Choice) or e.atom.polyhedral and isinstance(e.atom, Norm)
+            for e in self.lifted.envelopes
+        )
         return bool(self._unbounded(box)) or not all(kinds)
 
-    def _tighten(self, within: Relaxation, box: Array, time_left: Callable[[], float]) -> None:
-        """Narrow the inputs that x gives directly to where the incumbent can be beaten."""
+    def _tighten(
+        self, within: Relaxation, box: Array, time_left: Callable[[], float]
+    ) -> None:
+        """Narrow the inputs that read x to where the incumbent can be beaten."""
         pairs = zip(self.lifted.envelopes, self._maps, strict=True)
-        direct = [e.inputs.ravel() for e, A in pairs if (A.indices < self.problem.size).any()]
+        direct = [
+            e.inputs.ravel() for e, A in pairs if (A.indices < self.problem.size).any()
+        ]
+        units = self.units
         for _ in range(_PASSES):
             before, failures, rows = np.isinf(box).sum(), 0, self._rows(box)
             for k in np.concatenate(direct):
                 for side, sign in enumerate((1.0, -1.0)):
                     time_left()
                     cost = sign * (np.arange(len(self.units)) == k)
-                    bound = within.minimise(*box / self.units, rows, cost).bound
-                    if np.isfinite(bound) and bound * self.units[k] > sign * box[side, k]:
-                        box[side, k] = np.clip(sign * bound * self.units[k], *box[:, k])
+                    bound = within.minimise(box / units, rows, cost).bound
+                    if abs(bound) < _WIDEST and bound * units[k] > sign * box[side, k]:
+                        box[side, k] = np.clip(sign * bound * units[k], *box[:, k])
                     failures += np.isinf(box[side, k])
                 if failures > 4 * MOST_UNBOUNDED:
                     break
@@ -131,16 +151,23 @@ class General:
         parts = [envelope.rows(*box) for envelope in self.lifted.envelopes]
         parts = parts or [Rows(*np.zeros((4, 0), int))]
         starts = np.cumsum([0, *(len(part.limits) for part in parts)])
-        owner = np.concatenate([part.owner + start for part, start in zip(parts, starts, strict=False)])
+        owner = np.concatenate(
+            [part.owner + start for part, start in zip(parts, starts, strict=False)]
+        )
         _, columns, coefficients, limits = map(np.concatenate, zip(*parts, strict=True))
         # Each row is in the units of its first variable, which it holds down.
         sizes = self.units[columns[np.unique(owner, return_index=True)[1]]]
-        return Rows(owner, columns, coefficients * self.units[columns] / sizes[owner], limits / sizes)
+        return Rows(
+            owner,
+            columns,
+            coefficients * self.units[columns] / sizes[owner],
+            limits / sizes,
+        )
 
     def branch(self, nodes: Sequence[Node], best: Incumbent) -> Iterator[Node]:
         [(bound, box)] = nodes
         envelopes, units = self.lifted.envelopes, self.units
-        least, y = self.relaxation.minimise(*box / units, self._rows(box))
+        least, y, allowance = self.relaxation.minimise(box / units, self._rows(box))
         bound = max(bound, least * self.scale + self.constant)
         if bound >= best.cutoff:
             yield Node(bound)
@@ -149,15 +176,23 @@ class General:
             ranked = [(e, output) for e in envelopes for output in range(e.atom.size)]
         else:
             y = y * units
-            x, scores = self.problem.snapped(y[: self.problem.size], FEASIBLE), self._errors(y)
+            x, scores = (
+                self.problem.snapped(y[: self.problem.size], FEASIBLE),
+                self._errors(y),
+            )
             errors = np.concatenate([[], *scores])
-            is_exact = errors.sum() < max(best.gap * abs(best.value) / self.scale, TOLERANCE)
-            is_better = self.problem.objective(x) < best.cutoff and self.problem.is_feasible(x)
+            is_exact = errors.sum() < max(
+                best.gap * abs(best.value) / self.scale, TOLERANCE
+            )
+            is_better = self.problem.objective(
+                x
+            ) < best.cutoff and self.problem.is_feasible(x)
             (best.offer if is_exact or is_better else best.hint)(x)
             terms = [(e, output) for e in envelopes for output in range(e.atom.size)]
-            ranked = [terms[k] for k in np.argsort(-errors) if errors[k] > FEASIBLE]
+            # An interval is worth splitting only for more than rounding costs.
+            ranked = [terms[k] for k in np.argsort(-errors) if errors[k] > FEASIBLE + (0 if isinstance(terms[k][0], Choice) else allowance / 10)]
         for envelope, output in ranked:
-            if parts := envelope.split(output, y, *box, units):
+            if parts := envelope.split(output, y, box, units):
                 for part in parts:
                     child = box.copy()
                     for k, *ends in part:
@@ -171,12 +206,21 @@ class General:
     def _errors(self, y: Array) -> list[Array]:
         """For each output, how much it would cost to give it its true value."""
         lifted = self.lifted
-        excess = Evaluation(self._lift(y[: self.problem.size])).value(lifted.constraints)
+        excess = Evaluation(self._lift(y[: self.problem.size])).value(
+            lifted.constraints
+        )
         is_violated = ~(excess <= FEASIBLE * self._sizes)
-        slopes, errors = self._slopes + self._row_slopes @ (is_violated / self._sizes), []
+        slopes, errors = (
+            self._slopes + self._row_slopes @ (is_violated / self._sizes),
+            [],
+        )
         for envelope, A in zip(lifted.envelopes[::-1], self._maps[::-1], strict=True):
             atom, a, own = envelope.atom, y[envelope.inputs], slopes[envelope.outputs]
-            errors.append(np.nan_to_num(own * (atom.value(a) - y[envelope.outputs]), posinf=1e9).clip(0))
+            errors.append(
+                np.nan_to_num(
+                    own * (atom.value(a) - y[envelope.outputs]), posinf=1e9
+                ).clip(0)
+            )
             slopes = slopes + np.nan_to_num(own[:, None] * atom.gradient(a)).ravel() @ A
         return errors[::-1]
 
@@ -187,7 +231,7 @@ def _narrow(box: Array, index: Array, lower: Array, upper: Array) -> None:
 
 
 def _stretch(problem: Problem) -> Array:
-    """How far x can move, in each principal direction, for one unit of the loss's data."""
+    """How far x can move in each principal direction before the loss sees it."""
     maps = [atom.argument for atom in atoms_in(problem.loss) if atom.argument.is_affine]
     if not maps:
         return np.zeros((0, problem.size))

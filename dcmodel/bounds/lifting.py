@@ -18,7 +18,7 @@ from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Atom, Entrywise, Largest, Norm, Quadratic
 from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Block, Input, Linear
-from dcmodel.graph.point import Evaluation, atoms_in
+from dcmodel.graph.point import Evaluation
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.problem import Problem
 from dcmodel.terms.formulas import ExcessOf
@@ -45,32 +45,49 @@ class Lifted:
         penalties = [c.penalty for c in problem.constraints]
         penalties += [problem.penalty] if problem.gamma else []
         concave = [self._lifted(penalty.h) for penalty in penalties]
-        differences = [self._convex(p.g) - h for p, h in zip(penalties, concave, strict=True)]
+        differences = [
+            self._convex(p.g) - h for p, h in zip(penalties, concave, strict=True)
+        ]
         self.loss = self._convex(problem.loss)
-        self.penalty = differences.pop().scaled(problem.gamma) if problem.gamma else Linear.zero()
+        self.penalty = (
+            differences.pop().scaled(problem.gamma) if problem.gamma else Linear.zero()
+        )
         self.objective = self.loss + self._floored(problem.penalty, self.penalty)
         self.constraints = stack(
             [
                 Linear(difference.blocks, difference.offset - constraint.beta)
-                for difference, constraint in zip(differences, problem.constraints, strict=True)
+                for difference, constraint in zip(
+                    differences, problem.constraints, strict=True
+                )
             ]
         )
         linear = self._convex(region.linear)
         self._equalities.append(linear.take(np.flatnonzero(region.equal)))
-        self._inequalities += [linear.take(np.flatnonzero(~region.equal)), self.constraints]
+        self._inequalities += [
+            linear.take(np.flatnonzero(~region.equal)),
+            self.constraints,
+        ]
         self._inequalities.append(self._convex(region.curved))
-        self.cones = [replace(c, argument=self._convex(c.argument)) for c in region.cones]
-        self.equalities, self.inequalities = map(stack, (self._equalities, self._inequalities))
+        self.cones = [
+            replace(c, argument=self._convex(c.argument)) for c in region.cones
+        ]
+        self.equalities, self.inequalities = map(
+            stack, (self._equalities, self._inequalities)
+        )
 
     def _floored(self, penalty: Penalty, relaxed: Linear) -> Linear:
         """A penalty that cannot be negative stays so, even where h has no bound yet."""
-        if not (penalty.nonneg and relaxed.blocks) or any(map(is_folded, (e.atom for e in self.envelopes))):
+        if not (penalty.nonneg and relaxed.blocks) or any(
+            map(is_folded, (e.atom for e in self.envelopes))
+        ):
             return relaxed
         floored = self._of(self._new(self._size(relaxed), 0.0))
         self._inequalities.append(relaxed - floored)
         return floored
 
-    def _new(self, units: Array, lower: float = -np.inf, upper: float = np.inf) -> Array:
+    def _new(
+        self, units: Array, lower: float = -np.inf, upper: float = np.inf
+    ) -> Array:
         index = self.source.size + np.arange(units.size)
         self.source.size += units.size
         self.units = np.r_[self.units, np.where(units > 0, units, 1.0).ravel()]
@@ -89,7 +106,10 @@ class Lifted:
         total = Linear([], function.offset)
         for block in function.blocks:
             if isinstance(block.source, Input):
-                total += Linear([Block(self.source, block.entries, block.matrix, block.scale)], 0 * total.offset)
+                total += Linear(
+                    [Block(self.source, block.entries, block.matrix, block.scale)],
+                    0 * total.offset,
+                )
             else:
                 matrix = Linear([block], function.offset).matrix(block.source.size)
                 total += output(block.source).left(matrix)
@@ -99,7 +119,7 @@ class Lifted:
         return self._rewritten(function, self._copy)
 
     def _copy(self, atom: Atom) -> Linear:
-        """The atom on y; or the variables that stand for it, held to its convex side."""
+        """The atom on y; or its variables, which are then held to its convex side."""
         if atom not in self._copies:
             copy = Linear.of(replace(atom, argument=self._convex(atom.argument)))
             if (output := self._outputs.get(_key(atom))) is not None:
@@ -121,7 +141,7 @@ class Lifted:
             squares = Entrywise(len(root), argument.left(root), Square())
             return self._lift(squares, squares.argument).total()
         if isinstance(atom, Entrywise) and isinstance(atom.function, ExcessOf):
-            # p'(0) t - p(t). The first term cancels against g's, and leaves p alone.
+            # p'(0) t - p(t), whose first term cancels against g's.
             p = atom.function.formula
             folded = Entrywise(atom.size, argument, p, atom.parameters)
             slope = p.initial_slope(*atom.parameters) * np.ones(atom.size)
@@ -135,7 +155,12 @@ class Lifted:
             )
         units = self._size(argument).reshape(atom.size, -1)
         inputs = self._new(units, 0.0 if is_folded(atom) else -np.inf)
-        sizes = np.abs([atom.value(sign * self.units[inputs]) for sign in (1, 1 if is_folded(atom) else -1)])
+        sizes = np.abs(
+            [
+                atom.value(sign * self.units[inputs])
+                for sign in (1, 1 if is_folded(atom) else -1)
+            ]
+        )
         sizes = np.where(np.isfinite(sizes), sizes, 0.0).max(axis=0)
         outputs = self._new(np.where(sizes > 0, sizes, units.max(axis=1)))
         self._equalities.append(argument - self._of(inputs))
@@ -151,16 +176,9 @@ class Lifted:
         self.arguments.append(argument)
         return self._of(outputs)
 
-    @property
-    def size(self) -> int:
-        """How many numbers the convex functions read."""
-        atoms = atoms_in(self.objective, self.inequalities)
-        blocks = [block for atom in atoms for block in atom.argument.blocks]
-        return sum(b.size if b.matrix is None else b.matrix.size for b in blocks)
-
 
 def _key(atom: Atom) -> Hashable:
-    """Norms of the same map are one, though g and h may hold them as different atoms."""
+    """Norms of the same map are one, though g and h may hold them as two atoms."""
     argument = atom.argument
     if not (isinstance(atom, Norm) and argument.is_affine and argument.blocks):
         return atom

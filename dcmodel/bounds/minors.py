@@ -31,7 +31,9 @@ def indefinite_blocks(M: Array, k: int, most: int) -> Array | None:
     room, found = 1 - NOISE - C * C, []
     if room.min() <= 0:
         return None
-    for i, j in (part.T for part in np.array_split(pairs, 1 + len(pairs) * len(M) // _SLAB)):
+    for i, j in (
+        part.T for part in np.array_split(pairs, 1 + len(pairs) * len(M) // _SLAB)
+    ):
         # With row i eliminated, the 2 x 2 block of j and each third row.
         coupling = C[j] - C[i, j][:, None] * C[i]
         fails = coupling * coupling >= room[i, j][:, None] * room[i]

@@ -3,17 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, dense
 from dcmodel.bounds.folded import Folded
 from dcmodel.bounds.general import MOST_UNBOUNDED, General
-from dcmodel.bounds.smooth import Smooth
+from dcmodel.bounds.smooth import SmoothProblem
 from dcmodel.bounds.squares import SquareSubsets
 from dcmodel.bounds.subsets import Cardinality, Subsets
 from dcmodel.bounds.tree import Incumbent, Rule, Tree, no_bound, relative_gap
 from dcmodel.descent.loop import Descent
+from dcmodel.descent.settings import Settings
 from dcmodel.errors import ModelError
 from dcmodel.graph.linear import Linear
 from dcmodel.problem.problem import Problem
@@ -21,6 +24,7 @@ from dcmodel.progress import progress_bar
 from dcmodel.results import Bounds, Result, Status
 from dcmodel.search.starts import land
 from dcmodel.solve.workspace import Workspace
+from dcmodel.structure.declaration import Declaration
 from dcmodel.tolerances import DISTINCT
 
 _MOST_ENTRIES, _MOST_DATA = 5000, 20_000_000  # a rule holds the data densely
@@ -32,24 +36,28 @@ class Proof:
     """One search for a bound. Whenever it is stopped, `attach` gives a valid one."""
 
     def __init__(
-        self, descent: Descent, gap: float, rule: Callable[[Incumbent], Rule] | None = None
+        self, declaration: Declaration, work: Workspace, settings: Settings
     ) -> None:
-        work = descent.work
         if work.problem.size > _MOST_ENTRIES or work.data_size > _MOST_DATA:
-            raise _too_large(f"{_MOST_ENTRIES:,} entries and {_MOST_DATA:,} numbers of data")
-        self.descent, self.gap = descent, max(gap, DISTINCT)
-        self._rule = rule or (lambda best: rule_for(work, best))
+            raise _too_large(
+                f"{_MOST_ENTRIES:,} entries and {_MOST_DATA:,} numbers of data"
+            )
+        self.gap = max(settings.gap, DISTINCT)
+        self.rule_for: Callable[[Incumbent], Rule] = partial(rule_for, work)
+        self._parameters = _values(declaration)
         self._tree: Tree | None = None
         self._trace: list[tuple[float, int, float, float]] = []
         self._began, self._interval = time.monotonic(), 1e-3
 
-    def points(self, x: Array, status: Status) -> Iterator[Array]:
+    def points(self, descent: Descent, x: Array, status: Status) -> Iterator[Array]:
         """Ever better points than x, until the gap is closed."""
         if status == Status.DIVERGING:
-            raise no_bound("the objective keeps falling as the variables grow, as it does when classes can be separated")
-        descent = replace(self.descent, patience=np.inf)
+            raise no_bound(
+                "the objective keeps falling, as with separable classes"
+            )
+        descent = replace(descent, patience=np.inf, plain=False)
         best = Incumbent(descent.work.problem, x, self.gap, lambda y: land(descent, y))
-        self._tree = tree = Tree(self._rule(best), best)
+        self._tree = tree = Tree(self.rule_for(best), best)
         with progress_bar(unit=" nodes", unit_scale=True) as bar:
             while tree.open_nodes:
                 descent.work.time_left()
@@ -77,14 +85,30 @@ class Proof:
     def attach(self, result: Result) -> Result:
         """The result with its bound. It has converged only if the gap is closed."""
         tree, value = self._tree, result.objective
-        bound, nodes, rounding = (tree.bound, tree.nodes, tree.rule.rounding) if tree else (-np.inf, 0, 0.0)
+        bound, nodes, rounding = (
+            (tree.bound, tree.nodes, tree.rule.rounding) if tree else (-np.inf, 0, 0.0)
+        )
         bound = float(min(bound, value))
         gap, status = relative_gap(value, bound, rounding), result.status
         self._note(value, bound, nodes)
         if status == Status.CONVERGED and not gap <= self.gap:
             status = Status.STALLED
-        bounds = Bounds(bound, gap, self.gap, np.array(self._trace))
+        bounds = Bounds(bound, gap, self.gap, np.array(self._trace), self._parameters)
         return replace(result, status=status, bounds=bounds)
+
+
+def bounds_of(point: Any, declaration: Declaration) -> Bounds | None:
+    """A result's bounds, if they are of this model at its present Parameters."""
+    if not (isinstance(point, Result) and point.bounds):
+        return None
+    if point.layout is not declaration.layout:
+        return None
+    is_current = all(map(np.array_equal, point.bounds.parameters, _values(declaration)))
+    return point.bounds if is_current else None
+
+
+def _values(declaration: Declaration) -> tuple[Array, ...]:
+    return tuple(np.array(dense(p.value)) for p in declaration.parameters)
 
 
 def rule_for(work: Workspace, best: Incumbent) -> Rule:
@@ -111,7 +135,7 @@ def _cardinality(problem: Problem, best: Incumbent) -> Rule | None:
     else:
         return None
     limit = Cardinality.read(ranked, region.lower, region.upper)
-    if limit is None or (smooth := Smooth.read(loss, region)) is None:
+    if limit is None or (smooth := SmoothProblem.read(loss, region)) is None:
         return None
     if not (problem.constraints or _is_exact(smooth, limit, problem.gamma, best.value)):
         return None
@@ -120,7 +144,9 @@ def _cardinality(problem: Problem, best: Incumbent) -> Rule | None:
     return Subsets(smooth, limit)
 
 
-def _is_exact(smooth: Smooth, limit: Cardinality, gamma: float, value: float) -> bool:
+def _is_exact(
+    smooth: SmoothProblem, limit: Cardinality, gamma: float, value: float
+) -> bool:
     """Is the penalty so heavy that every minimiser has at most k nonzero groups?
 
     It is if it outweighs the slope that least squares can have below the incumbent.
@@ -129,16 +155,27 @@ def _is_exact(smooth: Smooth, limit: Cardinality, gamma: float, value: float) ->
         return False
     if (smooth.lower > 0).any() or (smooth.upper < 0).any():
         return False
-    slopes = 2 * np.sqrt(max(value - smooth.least, 0.0)) * np.linalg.norm(smooth.X, axis=0)
-    return all(np.linalg.norm(slopes[g] / limit.weight[g]) < gamma for g in limit.groups)
+    slopes = (
+        2 * np.sqrt(max(value - smooth.least, 0.0)) * np.linalg.norm(smooth.X, axis=0)
+    )
+    return all(
+        np.linalg.norm(slopes[g] / limit.weight[g]) < gamma for g in limit.groups
+    )
 
 
-def _needs_inequalities(smooth: Smooth, best: Incumbent) -> bool:
+def _needs_inequalities(smooth: SmoothProblem, best: Incumbent) -> bool:
     """Would relaxing W's inequalities more than double the gap at the root?"""
     if smooth.is_unconstrained:
         return False
     free, equal = np.full(len(best.x), np.inf), smooth.equal
-    relaxed = replace(smooth, lower=-free, upper=free, A=smooth.A[equal], b=smooth.b[equal], equal=equal[equal])
+    relaxed = replace(
+        smooth,
+        lower=-free,
+        upper=free,
+        A=smooth.A[equal],
+        b=smooth.b[equal],
+        equal=equal[equal],
+    )
     tight, loose = smooth.minimise(best.x).value, relaxed.minimise(best.x).value
     return not tight - loose < best.value - tight
 
@@ -146,7 +183,7 @@ def _needs_inequalities(smooth: Smooth, best: Incumbent) -> bool:
 def _folded(problem: Problem, best: Incumbent) -> Rule | None:
     if problem.constraints or (problem.gamma and problem.penalty.h_rest.blocks):
         return None
-    if (smooth := Smooth.read(_smooth_part(problem), problem.region)) is None:
+    if (smooth := SmoothProblem.read(_smooth_part(problem), problem.region)) is None:
         return None
     q = problem.penalty.separable.scaled(problem.gamma)
     is_free = (q.xi > q.l1) & np.isinf(smooth.upper - smooth.lower)

@@ -5,7 +5,7 @@ the Lagrangian's tangent over the variables' bounds is a bound, by weak duality.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import clarabel
 import cvxpy as cp
@@ -36,6 +36,7 @@ class Outcome(NamedTuple):
 
     bound: float
     y: Array | None
+    allowance: float = 0.0  # by which the bound is below the objective at y
 
 
 class Relaxation:
@@ -61,7 +62,7 @@ class Relaxation:
         self._transposed = self.A.T.tocsr()
         self._sizes = abs(self._transposed)
         self._signed = slice(self.dims.zero, self.dims.zero + self.dims.nonneg)
-        self._highs: highspy.Highs | None = None
+        self._highs: Any = None
         self._last: tuple[Array, Array, Rows] | None = None
 
     @property
@@ -69,27 +70,35 @@ class Relaxation:
         return not self.P.nnz and self._signed.stop == len(self.b)
 
     def minimise(
-        self, lower: Array, upper: Array, rows: Rows, cost: Array | None = None
+        self, walls: Array, rows: Rows, cost: Array | None = None
     ) -> Outcome:
         """With these bounds on y, these further rows, and cost @ y added."""
         c, box = self.c.copy(), np.tile([[-np.inf], [np.inf]], len(self.c))
-        box[:, self.own] = lower, upper
+        box[:, self.own] = walls
         c[self.own] += 0.0 if cost is None else cost
         rows = rows._replace(columns=self.own[rows.columns])
         # The simplex method restarts from its last basis. Clarabel is the surer.
         for solve in (self._simplex, self._interior)[not self.is_linear :]:
             v, z = solve(c, box, rows)
-            if z is not None and v is None and self._bound(0 * c, None, z, box, rows) > 0:
+            if (
+                z is not None
+                and v is None
+                and self._bound(0 * c, None, z, box, rows) > 0
+            ):
                 return Outcome(np.inf, None)
             if z is not None and v is not None:
-                bound = self._bound(c, v, z, box, rows) + self.constant
-                return Outcome(bound, np.clip(v[self.own], lower, upper))
+                bound = self._bound(c, v, z, box, rows)
+                allowance = (c + self.P @ v / 2) @ v - bound
+                y = np.clip(v[self.own], walls[0], walls[1])
+                return Outcome(bound + self.constant, y, max(allowance, 0.0))
             if z is None and v is not None:  # unbounded
                 break
         return Outcome(-np.inf, None)
 
-    def _bound(self, c: Array, v: Array | None, z: Array, box: Array, rows: Rows) -> float:
-        """From the tangent at v. With no v and no cost, above 0 proves infeasibility."""
+    def _bound(
+        self, c: Array, v: Array | None, z: Array, box: Array, rows: Rows
+    ) -> float:
+        """From the tangent at v. With no v and no cost, over 0 shows infeasibility."""
         z, extra = z[: len(self.b)].copy(), z[len(self.b) :]
         z[self._signed] = np.maximum(z[self._signed], 0.0)
         extra = np.where(np.isfinite(rows.limits), np.maximum(extra, 0.0), 0.0)
@@ -97,7 +106,9 @@ class Relaxation:
         pulls = rows.coefficients * extra[rows.owner]
         at = np.clip(0 * c if v is None else v, *box)
         curved = 0 * c if v is None else self.P @ at
-        slope = c + curved + self._transposed @ z + np.bincount(rows.columns, pulls, len(c))
+        slope = (
+            c + curved + self._transposed @ z + np.bincount(rows.columns, pulls, len(c))
+        )
         wall = np.where(slope > 0, *box)
         reach = REACH * (1 + np.abs(at).max())
         is_open = ~(np.abs(wall) < 1e10 * reach)  # such a bound stands for infinity
@@ -107,11 +118,14 @@ class Relaxation:
         sizes = np.abs(c) + np.abs(curved) + self._sizes @ np.abs(z)
         error = sizes @ np.abs(at) + np.abs(self.b) @ np.abs(z) + np.abs(limits) @ extra
         error += np.abs(slope) @ np.abs(wall)
-        total -= reach * (np.abs(left).max() + np.linalg.norm(hidden)) + NOISE * error
+        total -= reach * np.abs(left).max() + REACH * np.linalg.norm(hidden)
+        total -= NOISE * error
         return -np.inf if np.isnan(total) else float(total)
 
-    def _interior(self, c: Array, box: Array, rows: Rows) -> tuple[Array | None, Array | None]:
-        """A point and its duals; a ray of duals alone; a ray of points alone; or neither."""
+    def _interior(
+        self, c: Array, box: Array, rows: Rows
+    ) -> tuple[Array | None, Array | None]:
+        """A point and its duals. Either alone is a ray; with neither, it failed."""
         A, is_kept = self.A, np.isfinite(rows.limits)
         fixed = np.flatnonzero(box[0] == box[1])
         side, walled = np.nonzero((np.abs(box) < 1e12) & (box[0] < box[1]))
@@ -120,12 +134,21 @@ class Relaxation:
         owner = np.where(is_kept, is_kept.cumsum() - 1, -1)[rows.owner]
         count, used = int(is_kept.sum()), owner >= 0
         singles = count + np.arange(len(walled) + len(fixed))
-        entries = np.concatenate([A.data, rows.coefficients[used], signs, np.ones(len(fixed))])
-        at_row = np.concatenate([A.row, len(self.b) + owner[used], len(self.b) + singles])
+        entries = np.concatenate(
+            [A.data, rows.coefficients[used], signs, np.ones(len(fixed))]
+        )
+        at_row = np.concatenate(
+            [A.row, len(self.b) + owner[used], len(self.b) + singles]
+        )
         at_column = np.concatenate([A.col, rows.columns[used], walled, fixed])
-        b = np.concatenate([self.b, rows.limits[is_kept], signs * box[side, walled], box[0, fixed]])
+        b = np.concatenate(
+            [self.b, rows.limits[is_kept], signs * box[side, walled], box[0, fixed]]
+        )
         cones = dims_to_solver_cones(self.dims)
-        cones += [clarabel.NonnegativeConeT(count + len(walled)), clarabel.ZeroConeT(len(fixed))]
+        cones += [
+            clarabel.NonnegativeConeT(count + len(walled)),
+            clarabel.ZeroConeT(len(fixed)),
+        ]
         matrix = sp.csc_array((entries, (at_row, at_column)), (len(b), len(c)))
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_threads = False, 1
@@ -147,7 +170,9 @@ class Relaxation:
             return v, None
         return None if "PrimalInfeasible" in status else v, z
 
-    def _simplex(self, c: Array, box: Array, rows: Rows) -> tuple[Array | None, Array | None]:
+    def _simplex(
+        self, c: Array, box: Array, rows: Rows
+    ) -> tuple[Array | None, Array | None]:
         """The same, by HiGHS, which is told only what has changed."""
         highs, first = self._highs, len(self.b)
         if highs is None or self._last is None:
@@ -159,7 +184,9 @@ class Relaxation:
             at = np.flatnonzero((box != old_box).any(axis=0))
             highs.changeColsBounds(len(at), at, *box[:, at])
             for k in np.flatnonzero(rows.coefficients != old_rows.coefficients):
-                highs.changeCoeff(first + rows.owner[k], rows.columns[k], rows.coefficients[k])
+                highs.changeCoeff(
+                    first + rows.owner[k], rows.columns[k], rows.coefficients[k]
+                )
             for k in np.flatnonzero(rows.limits != old_rows.limits):
                 highs.changeRowBounds(first + k, -np.inf, rows.limits[k])
         self._last = c, box, rows
@@ -174,8 +201,8 @@ class Relaxation:
         highs.clearSolver()
         return c if status == statuses.kUnbounded else None, None
 
-    def _loaded(self, c: Array, box: Array, rows: Rows) -> highspy.Highs:
-        highs = highspy.Highs()
+    def _loaded(self, c: Array, box: Array, rows: Rows) -> Any:
+        highs: Any = highspy.Highs()
         for option, value in {
             "output_flag": False,
             "presolve": "off",

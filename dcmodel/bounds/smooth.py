@@ -2,7 +2,7 @@
 
 Any tangent of each row's function lies below it, and so does their sum. Newton's method
 picks tangents whose slopes cancel along the free entries, so that the sum has a finite
-minimum. It only proposes them: `Smooth.bounds` recomputes the bound from the data.
+minimum. It only proposes them: `bounds` recomputes the bound from the data.
 """
 
 from dataclasses import dataclass, replace
@@ -47,7 +47,7 @@ class Fit(NamedTuple):
 
 
 @dataclass(eq=False)
-class Smooth:
+class SmoothProblem:
     """Σ terms(Xx + offset) + linear @ x + constant, on the polyhedron of a `Region`."""
 
     X: Array
@@ -62,12 +62,13 @@ class Smooth:
     equal: Array
 
     @staticmethod
-    def read(function: Linear, region: Region) -> Smooth | None:
+    def read(function: Linear, region: Region) -> SmoothProblem | None:
         """None unless every atom is a smooth function of single rows of data."""
         size = len(region.lower)
         linear, squares, others = np.zeros(size), [], []
         for block in function.blocks:
-            atom, weight = block.source, weights(block)
+            atom: Any = block.source
+            weight = weights(block)
             if isinstance(atom, Input):
                 linear += weight
                 continue
@@ -95,9 +96,10 @@ class Smooth:
             for other, start, end in zip(others, ends, ends[1:], strict=False)
         ]
         data = np.vstack([other[0] for other in others])
-        return Smooth(
+        return SmoothProblem(
             *(np.asfortranarray(data[:, :-1]), data[:, -1], terms),
-            *(linear, float(function.offset[0]), *_implied_bounds(region)),
+            *(linear, float(function.offset[0])),
+*_implied_bounds(region),
             *(dense(region.A), region.b, region.equal),
         )
 
@@ -115,7 +117,7 @@ class Smooth:
         signed = (isinstance(t.function, Square | Huber | Logistic) for t in self.terms)
         return self.constant if all(signed) and not self.linear.any() else -np.inf
 
-    def on(self, columns: Array) -> Smooth:
+    def on(self, columns: Array) -> SmoothProblem:
         """With the other entries at zero, which their bounds must allow."""
         return replace(
             self,
@@ -179,9 +181,7 @@ class Smooth:
         total -= NOISE * (error + abs(self.constant))
         return np.where(np.isnan(total), -np.inf, total)
 
-    def minimise(
-        self, x: Array, cutoff: float = np.inf, to_rank: bool = False
-    ) -> Fit:
+    def minimise(self, x: Array, cutoff: float = np.inf, to_rank: bool = False) -> Fit:
         """Newton's method, until it converges or the bound reaches the cutoff.
 
         `to_rank` also stops once the minimum is plainly below the cutoff, and returns
@@ -243,11 +243,16 @@ class Smooth:
         lower = np.where(self.equal, room / norms, -np.inf)
         lower = np.r_[(self.lower - x) / (unit * size), lower]
         data = damped * unit * unit[:, None], gradient * unit / size
-        data += np.ascontiguousarray(A / norms[:, None]), *np.clip([upper, lower], -1e30, 1e30)
+        data += (
+            np.ascontiguousarray(A / norms[:, None]),
+            *np.clip([upper, lower], -1e30, 1e30),
+        )
         # If the rows cannot be met, soft ones give prices that raise the bound.
         for code in (0, _SOFT):
             sense = np.r_[np.zeros(len(x)), np.full(len(room), code)].astype(np.intc)
-            step, _, flag, info = daqp.solve(*data, sense, primal_tol=1e-12, rho_soft=1e-9)
+            step, _, flag, info = daqp.solve(
+                *data, sense, primal_tol=1e-12, rho_soft=1e-9
+            )
             if flag > 0:
                 prices = info["lam"][len(x) :] * size**2 / norms
                 return step * unit * size, prices, factor, not code
@@ -264,7 +269,7 @@ def square_root(Q: Array) -> Array:
 
 
 def _implied_bounds(region: Region) -> tuple[Array, Array]:
-    """The bounds, with infinite ones made finite where one row allows, as a simplex's."""
+    """The bounds, made finite where one row does so, as for a simplex."""
     lower, upper, A = region.lower, region.upper, dense(region.A)
     A, b = np.r_[A, -A[region.equal]], np.r_[region.b, -region.b[region.equal]]
     least = np.where(A == 0, 0.0, np.minimum(A * lower, A * upper))

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dgeqrf, dpotrf, dtrtri
 
 from dcmodel.arrays import Array, nonzeros, row_maxima
 from dcmodel.bounds.minors import MOST_PLACES, indefinite_blocks
-from dcmodel.bounds.smooth import Smooth
+from dcmodel.bounds.smooth import SmoothProblem
 from dcmodel.bounds.subsets import Cardinality, Subsets
 from dcmodel.bounds.tree import Incumbent, Node
 from dcmodel.tolerances import NOISE, ROUNDING, TIE
@@ -25,7 +25,7 @@ class SquareSubsets(Subsets):
     """The loss is ‖Az - y‖² + constant, where A's columns have length 1."""
 
     def __init__(
-        self, smooth: Smooth, limit: Cardinality, data: Array, constant: float
+        self, smooth: SmoothProblem, limit: Cardinality, data: Array, constant: float
     ) -> None:
         super().__init__(smooth, limit)
         self.lengths = np.linalg.norm(data[:, :-1], axis=0)
@@ -40,7 +40,7 @@ class SquareSubsets(Subsets):
         self.root = Node(self.constant, (*self.root.part[:2], False))
 
     @staticmethod
-    def read(smooth: Smooth, limit: Cardinality) -> SquareSubsets | None:
+    def read(smooth: SmoothProblem, limit: Cardinality) -> SquareSubsets | None:
         """None unless the linear term can be absorbed into the squares."""
         X, y, constant = smooth.X, -smooth.offset, smooth.constant
         lengths = np.linalg.norm(X, axis=0)
@@ -50,7 +50,7 @@ class SquareSubsets(Subsets):
             v = np.linalg.lstsq((X / lengths).T, slope)[0]
             if np.abs(v @ X / lengths - slope).max() > TIE * np.abs(slope).max():
                 return None
-            y, constant = y - v, constant + 2 * v @ y - v @ v
+            y, constant = y - v, constant + float(2 * v @ y - v @ v)
         rows = np.c_[smooth.A, smooth.b][smooth.equal]
         rows *= _STIFF / row_maxima(rows[:, :-1] / lengths)[:, None]
         return SquareSubsets(smooth, limit, np.r_[rows, np.c_[X, y]], constant)
@@ -119,13 +119,16 @@ class SquareSubsets(Subsets):
             gains = (rest[:, -1] @ rest) ** 2 / (rest * rest).sum(axis=0)
             costs[rank - 1 :, fixed:] = np.nan_to_num(gains[:-1])
         if is_dependent.any():  # branch on these first, which rids most nodes of them
-            sure[is_dependent.argmax() :], costs[:, nonzeros(is_dependent)] = 0.0, np.inf
+            sure[is_dependent.argmax() :], costs[:, nonzeros(is_dependent)] = (
+                0.0,
+                np.inf,
+            )
         return residuals[fixed:], sure[fixed:, fixed:], costs[fixed:, fixed:]
 
     def _suspects(
         self, data: Array, fixed: int, starts: Array, places: int, level: float
     ) -> Array | None:
-        """The ways to fill the last places that may bring the objective below a level."""
+        """Ways to fill the last places that may take the loss below a level."""
         rest, condition = _projected(data, fixed)
         gram = rest.T @ rest
         length = np.sqrt(max(level - self.constant, 0.0)) + self.error * (1 + condition)

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from dcmodel.arrays import Array, nonzeros
-from dcmodel.bounds.smooth import Fit, Smooth
+from dcmodel.bounds.smooth import Fit, SmoothProblem
 from dcmodel.bounds.tree import Incumbent, Node
 from dcmodel.graph.atoms import Largest, Norm
 from dcmodel.graph.linear import Linear
@@ -104,7 +104,7 @@ class Subsets:
 
     batch = 1
 
-    def __init__(self, smooth: Smooth, limit: Cardinality) -> None:
+    def __init__(self, smooth: SmoothProblem, limit: Cardinality) -> None:
         self.smooth, self.limit = smooth, limit
         origin = np.zeros(len(smooth.linear))
         groups = np.arange(len(limit.groups))
@@ -157,7 +157,7 @@ class Subsets:
     def _last_place(
         self, bound: float, forced: Array, free: Array, x: Array, best: Incumbent
     ) -> Iterator[Node]:
-        """Bound each addition to the forced groups by one Newton step from their fit."""
+        """Bound each addition to the forced groups by a Newton step from their fit."""
         base, columns = self.limit.columns(forced), self.limit.columns(forced, free)
         x = self._whole(base, self.smooth.on(base).minimise(x[base]).x)
         smooth, starts = self.smooth.on(columns), len(base) + self.limit.starts(free)
@@ -181,7 +181,9 @@ class Subsets:
         return x
 
 
-def _without(smooth: Smooth, fit: Fit, spans: list[Array], cutoff: float) -> Array:
+def _without(
+    smooth: SmoothProblem, fit: Fit, spans: list[Array], cutoff: float
+) -> Array:
     """Bounds with each span of entries at zero, from the fit's own Hessian.
 
     A step goes only as far as the cutoff needs, since the model fails on long ones.
@@ -202,7 +204,9 @@ def _solved_on(used: Array, H: Array, sides: Array) -> Array:
     """For each row of a mask, the solution of H's block there, and zero elsewhere."""
     index = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(axis=1).max()]
     kept = np.take_along_axis(used, index, axis=1)
-    blocks = H[index[:, :, None], index[:, None, :]] * kept[:, :, None] * kept[:, None, :]
+    blocks = (
+        H[index[:, :, None], index[:, None, :]] * kept[:, :, None] * kept[:, None, :]
+    )
     diagonal = np.einsum("kii->ki", blocks)
     diagonal += np.where(diagonal > 0, 1e-14 * diagonal, 1.0)
     sides = np.take_along_axis(sides, index, axis=1) * kept

@@ -65,7 +65,7 @@ class Incumbent:
     @property
     def cutoff(self) -> float:
         """A node with this bound holds nothing better by more than the gap."""
-        # A little is held back, for the last descent may change the value's last digits.
+        # A little is held back, for a last descent may change the last digits.
         return self.value - 0.99 * max(self.gap * abs(self.value), self.rounding)
 
     def offer(self, x: Array) -> None:

@@ -31,11 +31,16 @@ class Settings:
     n_jobs: int | None = None
     method: str = "pieces"
     eps: float = 0.0
+    globally: bool = False
+    gap: float = 1e-4
 
     def __post_init__(self) -> None:
         for name in ("restarts", "seed", "max_iter"):
             _require_nonnegative(name, getattr(self, name), Integral, "a whole number")
         _require_nonnegative("eps", self.eps, Real, "a number")
+        _require_nonnegative("gap", self.gap, Real, "a number")
+        if self.globally not in (True, False):
+            raise ModelError(f"globally must be True or False, not {self.globally!r}.")
         _require_nonnegative("time_limit", self.time_limit or 0, Real, "a number")
         if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
             raise ModelError(f"tol must be between 0 and 1, not {self.tol!r}.")
@@ -46,7 +51,7 @@ class Settings:
     def allows_batches(self) -> bool:
         """Is it the default method?"""
         default = self.method == "pieces" and self.solver in (None, "newton")
-        extended = self.restarts or self.eps
+        extended = self.restarts or self.eps or self.globally
         return default and self.max_iter > 0 and not extended
 
     def report(self, iteration: Iteration) -> None:

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
+from dcmodel.bounds.proof import Proof
 from dcmodel.descent.loop import Ending, Step
 from dcmodel.descent.settings import Settings
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
@@ -39,6 +40,7 @@ class Driver:
         self.history: list[Iteration] = []
         self.met: list[float] = []
         self.certificate: Certificate | None = None
+        self.proof = Proof(declaration, work, settings) if settings.globally else None
 
     def solve(self, start: Array | None, deadline: float, warm: bool = False) -> Result:
         """`warm` marks a start that is only the previous point of a path."""
@@ -52,6 +54,10 @@ class Driver:
             status = self._descend()
             if status in (Status.CONVERGED, Status.STALLED):
                 status = self._improve(self._found(start is None, warm), status)
+            for x in (
+                self.proof.points(self.descent, self.x, status) if self.proof else ()
+            ):
+                status = self._improve([x], Status.STALLED)  # certified or not
         except KeyboardInterrupt:
             if not self.history:
                 raise
@@ -60,6 +66,7 @@ class Driver:
             status = Status.TIME_LIMIT
         name = (descent.solver.last or backend).name
         result = self._result(status, name)
+        result = self.proof.attach(result) if self.proof else result
         if self.settings.verbose:
             print(result)
         return result

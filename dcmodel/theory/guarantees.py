@@ -6,7 +6,7 @@ from typing import Any
 from dcmodel.arrays import Array
 from dcmodel.certify.gap import GAP_METHODS
 from dcmodel.problem.problem import Problem
-from dcmodel.results import Certificate, Verdict
+from dcmodel.results import Bounds, Certificate, Verdict
 from dcmodel.theory import constrained, minimisers, pointwise, sparsity
 from dcmodel.theory.attainment import has_run_away
 from dcmodel.theory.conditioning import hides_descent
@@ -17,12 +17,16 @@ from dcmodel.theory.report import Finding, Guarantees, Optimality
 from dcmodel.tolerances import DISTINCT, GAP_MARGIN, GIVEN, MARGIN
 
 
-def guarantees(problem: Problem, x: Array, hessian_bound: Any = None) -> Guarantees:
+def guarantees(
+    problem: Problem, x: Array, hessian_bound: Any = None, proved: Bounds | None = None
+) -> Guarantees:
     bound = loss_bound(problem, hessian_bound)
     x, certificate = _certified(problem, x)
     first = _stationarity(problem, certificate)
     if not first.holds:
-        return Guarantees(Optimality.NONE, (first,), certificate)
+        return Guarantees(
+            Optimality.NONE, (first, *_branch_and_bound(proved)), certificate
+        )
     margin = GAP_MARGIN if certificate.method in GAP_METHODS else MARGIN
     relaxed = constrained.lagrangian(problem)
     facts = Facts(relaxed, x, bound, hessian_bound is not None, margin)
@@ -44,7 +48,7 @@ def guarantees(problem: Problem, x: Array, hessian_bound: Any = None) -> Guarant
         found = [Finding("Attainment", "the objective rises as w* grows", False, why)]
     else:
         found += _consequences(growth, local_growth, facts.assumed)
-    found.insert(0, first)
+    found[:0] = first, *_branch_and_bound(proved)
     best = next(o for o in Optimality if any(f.optimality == o for f in found))
     proofs = [f for f in found if f.optimality == best]
     restricted = any(f.conclusion == CLAIMS[LOCAL] for f in proofs)
@@ -82,6 +86,19 @@ def _stationarity(problem: Problem, certificate: Certificate) -> Finding:
         certificate.tolerance,
         Optimality.STATIONARY if holds else None,
     )
+
+
+def _branch_and_bound(proved: Bounds | None) -> Iterator[Finding]:
+    if proved is not None:
+        yield Finding(
+            "Branch and bound",
+            "gap <= the gap asked for",
+            proved.is_closed,
+            f"no feasible point has an objective below {proved.lower:.10g}",
+            proved.gap,
+            proved.wanted_gap,
+            GLOBAL if proved.is_closed else None,
+        )
 
 
 def _consequences(growth: float, local: float, assumed: bool) -> Iterator[Finding]:
