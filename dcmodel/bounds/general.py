@@ -116,7 +116,7 @@ class General:
     def _needs_box(self, box: Array) -> bool:
         """A choice among terms that are bounded below does well without one."""
         kinds = (
-            isinstance(e, Choice) or e.atom.polyhedral and isinstance(e.atom, Norm)
+            isinstance(e, Choice) or (e.atom.polyhedral and isinstance(e.atom, Norm))
             for e in self.lifted.envelopes
         )
         return bool(self._unbounded(box)) or not all(kinds)
@@ -190,7 +190,12 @@ class General:
             (best.offer if is_exact or is_better else best.hint)(x)
             terms = [(e, output) for e in envelopes for output in range(e.atom.size)]
             # An interval is worth splitting only for more than rounding costs.
-            ranked = [terms[k] for k in np.argsort(-errors) if errors[k] > FEASIBLE + (0 if isinstance(terms[k][0], Choice) else allowance / 10)]
+            ranked = [
+                terms[k]
+                for k in np.argsort(-errors)
+                if errors[k]
+                > FEASIBLE + (0 if isinstance(terms[k][0], Choice) else allowance / 10)
+            ]
         for envelope, output in ranked:
             if parts := envelope.split(output, y, box, units):
                 for part in parts:

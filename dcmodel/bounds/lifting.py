@@ -150,7 +150,7 @@ class Lifted:
             atom.width > MOST_CORNERS or atom.size * atom.width != argument.size
         ):
             raise ModelError(
-                f"globally=True cannot bound a subtracted {type(atom).__name__} of more "
+                f"globally=True cannot bound {type(atom).__name__} in h with more "
                 f"than {MOST_CORNERS} entries. Solve without it."
             )
         units = self._size(argument).reshape(atom.size, -1)

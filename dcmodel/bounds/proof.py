@@ -52,9 +52,7 @@ class Proof:
     def points(self, descent: Descent, x: Array, status: Status) -> Iterator[Array]:
         """Ever better points than x, until the gap is closed."""
         if status == Status.DIVERGING:
-            raise no_bound(
-                "the objective keeps falling, as with separable classes"
-            )
+            raise no_bound("the objective keeps falling, as with separable classes")
         descent = replace(descent, patience=np.inf, plain=False)
         best = Incumbent(descent.work.problem, x, self.gap, lambda y: land(descent, y))
         self._tree = tree = Tree(self.rule_for(best), best)
@@ -103,7 +101,9 @@ def bounds_of(point: Any, declaration: Declaration) -> Bounds | None:
         return None
     if point.layout is not declaration.layout:
         return None
-    is_current = all(map(np.array_equal, point.bounds.parameters, _values(declaration)))
+    is_current = all(
+        map(np.array_equal, point.bounds.parameters, _values(declaration), strict=False)
+    )
     return point.bounds if is_current else None
 
 

@@ -69,9 +69,7 @@ class Relaxation:
     def is_linear(self) -> bool:
         return not self.P.nnz and self._signed.stop == len(self.b)
 
-    def minimise(
-        self, walls: Array, rows: Rows, cost: Array | None = None
-    ) -> Outcome:
+    def minimise(self, walls: Array, rows: Rows, cost: Array | None = None) -> Outcome:
         """With these bounds on y, these further rows, and cost @ y added."""
         c, box = self.c.copy(), np.tile([[-np.inf], [np.inf]], len(self.c))
         box[:, self.own] = walls

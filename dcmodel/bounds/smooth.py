@@ -99,7 +99,7 @@ class SmoothProblem:
         return SmoothProblem(
             *(np.asfortranarray(data[:, :-1]), data[:, -1], terms),
             *(linear, float(function.offset[0])),
-*_implied_bounds(region),
+            *_implied_bounds(region),
             *(dense(region.A), region.b, region.equal),
         )
 

@@ -142,7 +142,7 @@ class SquareSubsets(Subsets):
         np.einsum("ii->i", M)[:] -= NOISE * lengths**2 + blur * lengths
         if len(M) == len(starts) - 1:
             return indefinite_blocks(M, places, len(M))
-        spans = map(slice, starts[:-1], starts[1:])
+        spans = map(slice, starts[:-1], starts[1:], strict=False)
         return np.flatnonzero([dpotrf(M[span, span])[1] for span in spans])[:, None]
 
     def _leaf(self, columns: Array, best: Incumbent) -> float:

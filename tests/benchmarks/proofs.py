@@ -148,12 +148,15 @@ def _scip(case, X, y, optimum):
         ]
     elif case.loss == "quantile":
         terms = []
-        for u, v in map(affine, X, y):
+        for u, v in map(affine, X, y, strict=False):
             terms.append(above(u / 2, abs(v) / 2))
             model.addCons(terms[-1] >= -u / 2)
     else:
         R = np.linalg.qr(np.c_[X, y], "r")
-        terms = [above(u * u / 2, v * v / 2) for u, v in map(affine, R[:, :m], R[:, m])]
+        terms = [
+            above(u * u / 2, v * v / 2)
+            for u, v in map(affine, R[:, :m], R[:, m], strict=False)
+        ]
     objective = scip.quicksum(terms) / n
     if case.loss == "tracking":
         model.addCons(scip.quicksum(w) == 1)
