@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.check.blocks import pull_from_zero, steepest_descent
 from dcmodel.check.screen import estimate_gradient, screened
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.regulariser import Regulariser
-from dcmodel.problem.smooth import Expansion, Smooth
-from dcmodel.tolerances import MARGINAL, NEAR, NOISE
+from dcmodel.problem.smooth import Expansion, Hessian, Smooth
+from dcmodel.tolerances import MARGINAL, NEAR, NOISE, TIE
 
 _FEW = 30  # fetching one column in this many costs less than a pass over them all
 _SMALL = 100_000  # with fewer numbers in the data, a pass costs less than a bound
@@ -43,7 +44,7 @@ class PathCheck:
         if loss is None or problem.constraints or not region.is_box:
             raise ValueError("The box test does not decide this problem.")
         self.problem, self.loss = problem, screened(loss, {})
-        self.limit = min(tolerance, MARGINAL)
+        self.tolerance, self.limit = tolerance, min(tolerance, MARGINAL)
         self._bounds = None if region.is_unbounded else (region.lower, region.upper)
         self._never_zero = nonzeros((region.lower > 0) | (region.upper < 0))
 
@@ -67,7 +68,9 @@ class PathCheck:
         passes &= ((region.lower[support] <= x) & (x <= region.upper[support]))[1:].all(
             1
         )
-        passes &= ~(penalty.has_kink(x[1:], NEAR) | _is_saturated(at)[1:])
+        passes &= ~np.asarray(penalty.has_kink(x[1:], NEAR))
+        for k in nonzeros(passes & _is_saturated(at)[1:]):
+            passes[k] = _is_held(at.function, penalties[k].take(support), x[k + 1])
         residuals = self._test(penalty, at.function, support, x[1:], slopes).max(
             1, initial=0.0
         )
@@ -161,6 +164,21 @@ def _is_saturated(at: Expansion) -> Array:
             margins = np.abs(u) if function else np.ptp(rows, axis=2)
             found |= margins.max(axis=1) > _SATURATED
     return found
+
+
+def _is_held(loss: Smooth, penalty: Regulariser, x: Array) -> bool:
+    """Where the penalty is flat, has the loss kept some of its curvature at u = 0?
+
+    Then no direction only pushes saturated terms further out, and x has not escaped.
+    """
+    is_flat = (penalty.slope(x, np.ones(len(x)), None) == 0) & ~penalty.in_zero_group(x)
+    hessian = loss.at(x).hessian(flat := nonzeros(is_flat))
+    at_zero = [term.loss.curvature(0 * term.offset) for term in loss.terms]
+    full = Hessian(loss.take(flat), at_zero).matrix()
+    margin = (
+        hessian.matrix() - np.exp(-_SATURATED) * full + TIE * np.diag(full.diagonal())
+    )
+    return bool(np.isfinite(margin).all() and not (len(flat) and dpotrf(margin)[1]))
 
 
 def _leading(passed: Array) -> int:

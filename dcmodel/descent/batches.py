@@ -3,10 +3,11 @@
 Most values need a Newton step or two, which cost far less than a turn of the loop does.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from dcmodel.arrays import Array, largest_entries, nonzeros
 from dcmodel.check.blocks import pull_from_zero
@@ -21,11 +22,13 @@ from dcmodel.solve.fixed_sign import FixedSignNewton
 from dcmodel.solve.tracker import Tracker
 from dcmodel.solve.workspace import OutOfTime, Workspace
 
-_FIRST, _LONGEST = 10, 20  # values in a batch
+_LONGEST = 20  # values in a batch
 _MOST_ENTRIES = 2_000_000  # in its gradients, or in its predictors
 _SOON = 0.65  # a block past this share of its threshold may enter during a batch,
 _SPARE = 40  # so this many of those columns are held, or as many as the support has
 _ENTERING = 0.3  # once this share of them has entered, others probably have too
+
+type Move = Callable[[FixedSignNewton, Array], Array | None]
 
 
 def suits_batches(work: Workspace) -> bool:
@@ -36,21 +39,36 @@ def suits_batches(work: Workspace) -> bool:
     return bool(loss and loss.terms) and problem.penalty.blocks.is_whole
 
 
+def seems_convex(work: Workspace) -> bool:
+    """Does a small quadratic loss curve more than the penalty, on a grid of sizes?"""
+    problem, loss = work.problem, work.smooth_loss
+    q = problem.penalty.blocks.regulariser.entries.scaled(problem.gamma)
+    if loss is None or loss.samples < problem.size or q.is_kinked:
+        return False
+    least = q.curvature(np.outer(2.0 ** np.arange(-30, 10), problem.units)).min(axis=0)
+    H = work.hessian(np.zeros(problem.size), np.arange(problem.size), loss)
+    return not dpotrf(H + np.diag(least))[1]
+
+
 def in_batches(
     work: Workspace,
     check: PathCheck,
     ahead: Iterator[Stage],
     x: Array,
-    tolerance: float,
+    length: int,
+    move: Move | None,
 ) -> Iterator[Result]:
-    """From x, which solves the workspace's problem: results, until a value is hard."""
+    """From x, which solves the workspace's problem: results, until a value is hard.
+
+    The first batch has this `length`, and each point may try one `move` to a lower one.
+    """
     problem, working, loss = work.problem, work.working, work.smooth_loss
     assert loss is not None
     longest = int(
         np.clip(_MOST_ENTRIES // max(problem.size, loss.samples), 1, _LONGEST)
     )
     stages: list[Stage] = []
-    length, entering = min(_FIRST, longest), np.zeros(0, int)
+    length, entering = min(length, longest), np.zeros(0, int)
     gradient = (
         loss.gradient(x)
         if working.is_whole
@@ -65,12 +83,12 @@ def in_batches(
             penalties[0].whole_blocks(np.r_[working.columns, entering, likely])
         )
         held = working.columns
-        points = [x[held], *_proposals(work, penalties, x[held])]
+        points = [x[held], *_proposals(work, penalties, x[held], move)]
         if len(points) == 1:
             return
         checked = check.verify(penalties[: len(points) - 1], held, np.array(points))
         gradient, entering = checked.gradient, checked.entering
-        yield from _results(problem, checked, stages, tolerance)
+        yield from _results(problem, checked, stages, check.tolerance)
         if passed := len(checked.residuals):
             x, stages = working.spread(points[passed]), stages[passed:]
         elif not (working.place[entering] < 0).any():
@@ -90,7 +108,7 @@ def _likely(
 
 
 def _proposals(
-    work: Workspace, penalties: Sequence[Regulariser], x: Array
+    work: Workspace, penalties: Sequence[Regulariser], x: Array, move: Move | None
 ) -> Iterator[Array]:
     """For each penalty, a solution on the working set from the one before."""
     assert work.smooth_loss is not None
@@ -104,6 +122,8 @@ def _proposals(
                 tracker = tracker or Tracker(work, newton.smooth, penalty.entries, x)
             if not tracker or (y := tracker.step(penalty.entries)) is None:
                 tracker, y = None, newton.minimise(penalty, x, _extrapolated(trail))
+            if move and y is not None and (start := move(newton, y)) is not None:
+                y = newton.minimise(penalty, y, guess=start)
         except OutOfTime, Failure:
             return
         assert y is not None  # a box has no rows to miss

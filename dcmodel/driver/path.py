@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from dcmodel.arrays import Array
 from dcmodel.check.path import PathCheck
-from dcmodel.descent.batches import in_batches, suits_batches
+from dcmodel.descent.batches import in_batches, seems_convex, suits_batches
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.varying import Varying
 from dcmodel.driver.solve import Driver
 from dcmodel.errors import ModelError
 from dcmodel.results import Iteration, Result, Status
+from dcmodel.search.moves import promising_start
 from dcmodel.search.search import moves_along_path
 from dcmodel.solve.solver import Solver
 
@@ -34,19 +35,26 @@ def follow(
         driver = Driver(varying.declaration, work, settings, solver)
         yield (result := driver.solve(x, deadline, warm=done > 0))
         is_routine = settings.allows_batches and result.status == Status.CONVERGED
-        if is_routine and suits_batches(work) and not moves_along_path(driver.descent):
-            if (key := (work.problem.loss, work.problem.region)) not in checks:
-                checks.clear()
-                checks[key] = PathCheck(work.problem, settings.tol)
-            ahead = varying.stages(work.problem, values[done:])
-            for result in in_batches(work, checks[key], ahead, driver.x, settings.tol):
-                if settings.verbose or settings.callback:
-                    varying.assign(values[done])
-                    for iteration in result.history:
-                        settings.report(iteration)
-                if settings.verbose:
-                    print(result)
-                yield result
+        if not (is_routine and work.smooth_loss and suits_batches(work)):
+            return
+        move = promising_start if moves_along_path(driver.descent) else None
+        if move and work.smooth_loss.is_quadratic:
+            if not seems_convex(work):  # it is tiny, and can afford the loop's search
+                return
+            move = None
+        length = 2  # after a hard value, the next may be hard too
+        if (key := (work.problem.loss, work.problem.region)) not in checks:
+            checks.clear()
+            checks[key], length = PathCheck(work.problem, settings.tol), 10
+        ahead = varying.stages(work.problem, values[done:])
+        for result in in_batches(work, checks[key], ahead, driver.x, length, move):
+            if settings.verbose or settings.callback:
+                varying.assign(values[done])
+                for iteration in result.history:
+                    settings.report(iteration)
+            if settings.verbose:
+                print(result)
+            yield result
 
     while done < len(values):
         for result in from_here():

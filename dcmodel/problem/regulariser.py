@@ -109,17 +109,17 @@ class Regulariser:
         pull -= self.entries.xi
         return pull
 
-    def slope(self, x: Array, sign: Array, heading: Array) -> Array:
+    def slope(self, x: Array, sign: Array, heading: Array | None) -> Array:
         """The gradient, as zeros leave with a sign and zero groups along a heading."""
         return sign * self.entries.slope(np.abs(x)) + self.group_slope(x, heading)
 
     def curvature(
-        self, x: Array, heading: Array, share: float, bends: Array
+        self, x: Array, heading: Array | None, share: float, bends: Array
     ) -> BlockDiagonal:
         """The Hessian there, with a share of what is concave, in entries that bend."""
         return BlockDiagonal(_damped(self.entries.curvature(np.abs(x)), share * bends))
 
-    def group_slope(self, x: Array, heading: Array | float = 0.0) -> Array | float:
+    def group_slope(self, x: Array, heading: Array | None = None) -> Array | float:
         """The groups' share of `slope`."""
         return 0.0
 
@@ -134,7 +134,7 @@ class Regulariser:
     def in_zero_group(self, x: Array) -> Any:
         return np.False_
 
-    def crossing(self, x: Array, heading: Array, step: Array) -> Array | float:
+    def crossing(self, x: Array, heading: Array | None, step: Array) -> Array | float:
         """For each entry, the length of step at which its group passes through zero."""
         return np.inf
 
@@ -197,14 +197,14 @@ class GroupRegulariser(Regulariser):
 
     @cached_property
     def _reciprocal(self) -> Array:
-        return _ratio(np.ones(1), self.scale)
+        return _ratio(1.0, self.scale)
 
-    def _axes(self, x: Array, heading: Array | float) -> tuple[Array, Array, Array]:
+    def _axes(self, x: Array, heading: Array | None) -> tuple[Array, Array, Array]:
         """The norms; those with zero groups at their headings; and their gradients."""
-        t = self.sizes(x)
-        x = np.where(self._spread(t > 0), x, heading)
-        length = self.sizes(x)
-        return t, length, self.scale**2 * x * self._spread(_ratio(np.ones(1), length))
+        t = length = self.sizes(x)
+        if heading is not None:
+            length = self.sizes(x := np.where(self._spread(t > 0), x, heading))
+        return t, length, self.scale**2 * x * self._spread(_ratio(1.0, length))
 
     def value(self, x: Array) -> Array:
         return super().value(x) + self.norms.value(self.sizes(x)).sum(axis=-1)
@@ -219,7 +219,7 @@ class GroupRegulariser(Regulariser):
         return np.where(self._spread(xi > 0), joint, own)
 
     def curvature(
-        self, x: Array, heading: Array, share: float, bends: Array
+        self, x: Array, heading: Array | None, share: float, bends: Array
     ) -> BlockDiagonal:
         t, length, axis = self._axes(x, heading)
         across = _damped(_ratio(self.norms.slope(t), length), share)
@@ -228,7 +228,7 @@ class GroupRegulariser(Regulariser):
         diagonal += self._spread(across) * self.scale**2
         return BlockDiagonal(diagonal, self.label, axis, self._spread(along - across))
 
-    def group_slope(self, x: Array, heading: Array | float = 0.0) -> Array:
+    def group_slope(self, x: Array, heading: Array | None = None) -> Array:
         t, _, axis = self._axes(x, heading)
         return self._spread(self.norms.slope(t)) * axis
 
@@ -247,7 +247,7 @@ class GroupRegulariser(Regulariser):
     def in_zero_group(self, x: Array) -> Array:
         return self._spread((self.sizes(x) == 0) & (self.norms.xi > 0))
 
-    def crossing(self, x: Array, heading: Array, step: Array) -> Array:
+    def crossing(self, x: Array, heading: Array | None, step: Array) -> Array:
         t, _, axis = self._axes(x, heading)
         fall = -self._sums(axis * step)
         return self._spread(
@@ -266,6 +266,6 @@ def _damped(curvature: Array, share: Array | float) -> Array:
     return np.maximum(curvature, share * curvature)
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
+def _ratio(top: Array | float, bottom: Array) -> Array:
     """top / bottom, or 0 where that would divide by 0."""
     return top / np.where(bottom == 0, np.inf, bottom)

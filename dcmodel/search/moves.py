@@ -14,6 +14,9 @@ from scipy.linalg.lapack import dpotrf
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros, scale_rows
 from dcmodel.certify.rates import Rates
 from dcmodel.pieces.active import ActivePieces
+from dcmodel.problem.separable import Separable
+from dcmodel.problem.smooth import Smooth
+from dcmodel.solve.fixed_sign import FixedSignNewton
 from dcmodel.solve.workspace import Workspace
 
 _CANDIDATES = 60  # zero entries considered
@@ -44,7 +47,7 @@ def neighbours(
         changes = exchange.changes(gradient, slope, gamma)
         order = np.argsort(changes)[: hopeful + doubtful]
         savings = np.where(changes < -1e-9 * abs(work.value(x)), -changes, 0.0)
-        if (anchor := exchange.all_at_once(savings)) is not None:
+        if (anchor := exchange.all_at_once(savings, work.smooth_loss)) is not None:
             yield anchor
         gains = int(np.count_nonzero(savings[order]))
         for move in order[: min(gains, hopeful) + doubtful]:
@@ -69,7 +72,31 @@ def _exchange(rates: Rates, gradient: Array) -> _Exchange | None:
     if (H := _hessian(rates, np.r_[inside, outside])) is None:
         return None
     factor, failed = dpotrf(H[: len(inside), : len(inside)])
-    return None if failed else _Exchange(work, x, inside, outside, H, factor)
+    q, bounds = problem.combined.separable, (region.lower, region.upper)
+    return None if failed else _Exchange(q, bounds, x, inside, outside, H, factor)
+
+
+def promising_start(newton: FixedSignNewton, x: Array) -> Array | None:
+    """From the point x that Newton's method has just reached: the best move, if any.
+
+    It looks no further than the working set, and so is cheap enough for a whole path.
+    """
+    q, point = newton.regulariser.entries, newton.smooth.at(x)
+    is_crowded = _SAMPLES * np.count_nonzero(x) > newton.smooth.samples
+    if is_crowded or len(newton.regulariser.parts) > 1 or not q.folds:
+        return None
+    pull = np.abs(point.gradient) * newton.units * (x == 0)
+    inside, outside = nonzeros(x), largest_entries(pull, _CANDIDATES // 6)
+    H = point.hessian(np.r_[inside, outside]).matrix()
+    factor, failed = dpotrf(H[: len(inside), : len(inside)])
+    if failed:
+        return None
+    exchange = _Exchange(q, newton.bounds, x, inside, outside, H, factor)
+    changes = exchange.changes(point.gradient, q.excess_gradient(x), 1.0)
+    if not changes.min(initial=0.0) < -1e-9 * abs(point.value):
+        return None
+    anchor = exchange.all_at_once(np.maximum(-changes, 0.0), newton.smooth)
+    return exchange.anchor(changes.argmin()) if anchor is None else anchor
 
 
 class _Exchange:
@@ -81,14 +108,16 @@ class _Exchange:
 
     def __init__(
         self,
-        work: Workspace,
+        q: Separable,
+        bounds: tuple[Array, Array],
         x: Array,
         inside: Array,
         outside: Array,
         H: Array,
         factor: Array,
     ) -> None:
-        self.work, self.x, self.inside, self.outside = work, x, inside, outside
+        self.q, self.bounds = q, bounds
+        self.x, self.inside, self.outside = x, inside, outside
         s = len(inside)
         self.inverse = cho_solve((factor, False), np.eye(s), check_finite=False)
         self.response = self.inverse @ H[:s, s:]  # of the inside, to each outside entry
@@ -99,7 +128,7 @@ class _Exchange:
     def changes(self, gradient: Array, slope: Array, gamma: float) -> Array:
         """The estimated change in the objective, for every move."""
         inside, outside, T = self.inside, self.outside, self.response
-        region, q = self.work.problem.region, self.work.problem.combined.separable
+        q, (lower, upper) = self.q, self.bounds
         own, new = q.take(inside), q.take(outside)
         u, m = self.x[inside], np.diag(self.inverse)
         t, sign = np.abs(u), np.sign(u)
@@ -107,7 +136,7 @@ class _Exchange:
         waived = sign * slope[inside] - (own.xi - rate)  # by the rest of h
 
         drop = u**2 / (2 * m) + gamma * (rate * t - value)
-        excludes_zero = (region.lower[inside] > 0) | (region.upper[inside] < 0)
+        excludes_zero = (lower[inside] > 0) | (upper[inside] < 0)
         drop[(own.xi == 0) | excludes_zero] = np.inf
         # An entry that is being shrunk may also do better far out, where p is flat.
         self.jump = jump = gamma * (rate - waived) * m
@@ -119,7 +148,7 @@ class _Exchange:
         g = gradient[outside] - (gradient[inside] + gamma * sign * (rate - waived)) @ T
         g = np.vstack([g - (u / m)[:, None] * T, g])
         S = np.vstack([self.schur + T**2 / m[:, None], self.schur])
-        self.entry = v = np.clip(-g / S, region.lower[outside], region.upper[outside])
+        self.entry = v = np.clip(-g / S, lower[outside], upper[outside])
         inherited = np.r_[np.where(own.xi > 0, waived / own.xi, 0.0), 0.0]
         inherited = inherited[:, None] * new.xi
         cost = new.value(np.abs(v)) - inherited * np.abs(v)
@@ -127,12 +156,11 @@ class _Exchange:
         changes = np.r_[drop, release, np.where(v != 0, swap, np.inf).ravel()]
         return np.where(np.isnan(changes), np.inf, changes)
 
-    def all_at_once(self, gains: Array) -> Array | None:
+    def all_at_once(self, gains: Array, loss: Smooth | None) -> Array | None:
         """The releases and additions that promise a gain, if there are several."""
-        s, smooth = len(self.inside), self.work.smooth_loss
-        samples = smooth.samples if smooth else 0
-        room = samples // _SAMPLES - s
-        if room <= 0 or not self.work.problem.combined.separable.folds:
+        s = len(self.inside)
+        room = (loss.samples if loss else 0) // _SAMPLES - s
+        if room <= 0 or not self.q.folds:
             return None
         released = nonzeros(gains[s : 2 * s])
         added = largest_entries(gains[len(gains) - len(self.outside) :], room)

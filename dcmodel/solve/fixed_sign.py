@@ -40,7 +40,7 @@ class _Orthant(NamedTuple):
 
     point: Expansion
     sign: Array
-    heading: Array  # of the zero groups
+    heading: Array | None  # of the zero groups; None if no block enters
     slope: Array  # of the objective
     low: Array
     high: Array
@@ -116,13 +116,18 @@ class FixedSignNewton:
             moving = (is_inside | kept | (x != 0) if has_rows else is_inside) & ~rests
             count = max(8, int(moving.sum()) // 2)
             entering = largest_entries(violation * ~moving, count)
-            whole = self.every.whole_blocks(entering)
-            moving[whole] |= descent[whole] != 0
+            if len(entering):
+                whole = self.every.whole_blocks(entering)
+                moving[whole] |= descent[whole] != 0
             if not len(free := nonzeros(moving)):
                 return x
 
             sign = np.where(is_positive, 1.0, -1.0)
-            heading = self.every.heading(descent * moving, self.units)
+            heading = (
+                self.every.heading(descent * moving, self.units)
+                if len(entering)
+                else None
+            )
             slope = point.gradient + self.regulariser.slope(x, sign, heading)
             orthant = _Orthant(point, sign, heading, slope, low, high)
             # Entries that may stay at a bound must not make the model concave.
@@ -187,6 +192,8 @@ class FixedSignNewton:
         direction = np.zeros(len(self.columns))
 
         def is_blocked(step: Array) -> Array:
+            if orthant.heading is None:  # nothing enters, so nothing starts at a wall
+                return np.zeros(len(step), bool)
             direction[free] = step
             return np.minimum(*self._walls(orthant, direction))[free] == 0
 
@@ -213,9 +220,10 @@ class FixedSignNewton:
         is_outside = (np.where(self.equal, np.abs(gap), -gap) > ACTIVE * terms).any()
         binding = self.equal | (gap == 0) & (self.prices > 0)
         rows = Rows(A[:, free], gap, self.equal, binding)
-        rests = self.every.in_zero_group(x)  # and these may only follow their headings
-        low = np.where(rests & (heading >= 0), 0.0, low)
-        high = np.where(rests & (heading <= 0), 0.0, high)
+        if heading is not None:  # zero groups may only go forwards
+            rests = self.every.in_zero_group(x)
+            low = np.where(rests & (heading >= 0), 0.0, low)
+            high = np.where(rests & (heading <= 0), 0.0, high)
 
         def solved(zero: Array) -> tuple[Array, Array, bool] | None:
             bounds = np.where(zero, 0.0, low)[free], np.where(zero, 0.0, high)[free]

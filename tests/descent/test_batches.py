@@ -1,4 +1,4 @@
-"""Least-squares paths that are large enough to be taken several values at a time."""
+"""Paths that are large enough to be taken several values at a time."""
 
 from itertools import count
 
@@ -9,8 +9,10 @@ import scipy.sparse as sp
 
 import dcmodel as dc
 import oracles
+from dcmodel.check.path import PathCheck
 from dcmodel.driver.solve import Driver
 from dcmodel.solve.tracker import Tracker
+from dcmodel.solve.workspace import OutOfTime, Workspace
 
 SHAPES = [(60, 400), (40, 1500), (700, 120), (200, 90), (90, 1800)]
 # Each penalty as declared, and entry by entry in NumPy.
@@ -125,7 +127,7 @@ def test_a_wrong_proposal_is_never_certified(monkeypatch, fault, seed):
 
 
 @pytest.mark.parametrize("seed", [5, 19, 26, 33])
-def test_a_ridge_that_follows_the_parameter_does_not_end_stretches(monkeypatch, seed):
+def test_a_ridge_that_follows_the_parameter_does_not_end_batches(monkeypatch, seed):
     case, solve, solves = Case(seed), Driver.solve, count()
 
     def counted(*arguments, **options):
@@ -191,9 +193,98 @@ def test_a_parameter_that_is_computed_from_the_varying_one_follows_it(role):
 
 
 @pytest.mark.parametrize("rows", [300, 2000])
-def test_a_path_meets_the_conditions_before_and_after_its_loss_is_reduced(rows):
+def test_a_path_meets_the_conditions_as_its_support_grows_large(rows):
     X, y = oracles.correlated_regression(0, rows, 450, 5, rho=0.3)
     w, lam, values = cp.Variable(450), cp.Parameter(), np.geomspace(2, 0.004, 30)
     path = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam)).path(lam, values)
     assert mcp_excess(X, y, path[w], values) < 1e-10
     assert len(path.results[-3].support) > 60
+
+
+def correlated_path():
+    X, y = oracles.correlated_regression(0, 100, 200, 20, rho=0.9)
+    w, lam = cp.Variable(200), cp.Parameter(nonneg=True)
+    a = cp.Parameter(value=3.0)
+    values = np.abs(X.T @ y).max() / 100 * np.geomspace(1, 0.01, 40)
+    return w, lam, a, dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam, a)), values
+
+
+def test_watching_changes_no_point_and_sees_every_iteration(capsys):
+    w, lam, _, model, values = correlated_path()
+    plain, seen = model.path(lam, values), []
+    watched = model.path(lam, values, callback=lambda i: seen.append((lam.value, i)))
+    assert np.array_equal(watched[w], plain[w])
+    pairs = zip(values, watched, strict=True)
+    assert seen == [(value, i) for value, result in pairs for i in result.history]
+    assert np.array_equal(model.path(lam, values, verbose=True)[w], plain[w])
+    assert capsys.readouterr().out.count("Result: converged") == len(values)
+
+
+def test_a_condition_may_change_a_parameter_for_the_values_that_follow():
+    w, lam, a, model, values = correlated_path()
+
+    def until(_):
+        if lam.value == values[14]:
+            a.value = 30.0
+
+    path = model.path(lam, values, until=until)
+    X, y = oracles.correlated_regression(0, 100, 200, 20, rho=0.9)
+    for k, (value, x, result) in enumerate(zip(values, path[w], path, strict=True)):
+        penalty = oracles.mcp(x, value, 3.0 if k <= 14 else 30.0)
+        assert result.objective == pytest.approx(
+            np.mean((X @ x - y) ** 2) / 2 + penalty
+        )
+
+
+@pytest.mark.parametrize("at", [0, 14])
+def test_a_callback_that_changes_a_parameter_is_refused(at):
+    _, lam, a, model, values = correlated_path()
+
+    def callback(_):
+        if lam.value == values[at]:
+            a.value = 30.0
+
+    with pytest.raises(dc.ModelError, match="callback changed a Parameter"):
+        model.path(lam, values, callback=callback)
+
+
+@pytest.mark.parametrize("stop", [OutOfTime, KeyboardInterrupt])
+def test_the_deadline_and_ctrl_c_reach_a_batch(monkeypatch, stop):
+    _, lam, _, model, values = correlated_path()
+    calls = count()
+
+    def time_left(_):
+        if next(calls) > 60:
+            raise stop
+        return 1.0
+
+    monkeypatch.setattr(Workspace, "time_left", time_left)
+    with pytest.warns(dc.ConvergenceWarning):
+        first, *others, _ = model.path(lam, values)
+    assert 0 < len(others) < len(values) - 2
+    assert {result.certificate.verdict for result in (first, *others)} == {"stationary"}
+
+
+def test_a_logistic_path_moves_to_lower_minima_than_warm_starts_reach(monkeypatch):
+    X, y = oracles.correlated_regression(0, 600, 200, 8, rho=0.3)
+    y = y + 2 * y.std() * np.random.default_rng(0).normal(size=600) > 0
+    w, lam, values = cp.Variable(200), cp.Parameter(), np.geomspace(0.12, 0.04, 15)
+    model = dc.Model(dc.logistic_loss(X @ w, y), dc.mcp(w, lam))
+    moved = model.path(lam, values).objectives
+    monkeypatch.setattr("dcmodel.driver.path.promising_start", lambda *_: None)
+    assert moved.mean() < model.path(lam, values).objectives.mean() - 1e-4
+
+
+def test_separated_classes_are_not_certified_in_a_batch():
+    """Two dummies and the intercept add up to a direction that separates six rows."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 30)), rng.random(300) < 0.5
+    X[:, 0], y[:6] = np.arange(300) >= 6, True
+    w, b, lam = cp.Variable(30), cp.Variable(), cp.Parameter()
+    model = dc.Model(dc.logistic_loss(X @ w + b, y), dc.mcp(w, lam))
+    problem = (setattr(lam, "value", 0.2), model._problem())[1]
+    logit = np.log(y[6:].mean() / (1 - y[6:].mean()))
+    far = problem.layout.flatten({w: -60.0 * np.eye(30)[0], b: 60 + logit})
+    penalty, columns = problem.penalty.blocks.regulariser, np.arange(31)
+    checked = PathCheck(problem, 1e-7).verify([penalty], columns, np.array([far, far]))
+    assert not len(checked.residuals)

@@ -159,7 +159,7 @@ def test_ctrl_c_before_a_value_has_a_point_keeps_the_earlier_values(monkeypatch)
     monkeypatch.setattr(Driver, "_record", interrupt)
     model = dc.Model(dc.squared_loss(X @ w, y), dc.mcp(w, lam))
     with pytest.warns(dc.ConvergenceWarning, match="interrupted"):
-        assert list(model.path(lam, [0.4, 0.3, 0.2]).values) == [0.4, 0.3]
+        assert list(model.path(lam, [0.4, 0.3, 0.2], eps=1e-9).values) == [0.4, 0.3]
 
 
 def test_an_exact_fit_takes_few_of_many_columns():
