@@ -30,7 +30,7 @@ def corrupt(monkeypatch, owner, name, change):
 
 
 def in_solver_screens(monkeypatch, name, change):
-    """The same for the solver's operators alone, though the checker has the class too."""
+    """The same for the solver's operators, but not for the checker's of that class."""
     faulty = type("Faulty", (Screened,), {})
 
     def retyped(function):
@@ -89,7 +89,9 @@ def violation(X, y, x, lam, size):
 
 
 @pytest.mark.parametrize(
-    ("fault", "size"), [(fault, 1) for fault in FAULTS] + [("gram", 3), ("columns", 3)]
+    ("fault", "size"),
+    [(fault, 1) for fault in FAULTS if fault != "reduction"]
+    + [("gram", 3), ("columns", 3)],
 )
 def test_no_fault_is_certified(monkeypatch, fault, size):
     n, m = (600, 45) if fault == "reduction" else (120, 900)

@@ -1,4 +1,4 @@
-"""Penalties on groups and rows in the Newton back end, against plain cvxpy and NumPy."""
+"""Penalties on groups and rows in the Newton back end, against cvxpy and NumPy."""
 
 import json
 from itertools import combinations
@@ -177,7 +177,11 @@ def test_paths_agree_with_grpreg_on_birth_weights(data):
     weights = lam * np.sqrt(
         [(labels == label).sum() for label in dict.fromkeys(labels)]
     )
-    assert len(known["paths"]) == 3
+    assert {case["penalty"] for case in known["paths"]} == {
+        "grLasso",
+        "grMCP",
+        "grSCAD",
+    }
     for case in known["paths"]:
         fold = {"grMCP": dc.mcp, "grSCAD": dc.scad}.get(case["penalty"])
         penalty = fold(terms, weights, case["gamma"]) if fold else weights @ terms
