@@ -42,7 +42,7 @@ class _OnEdges(Partition):
 def read_edges(penalty: Penalty, size: int) -> Edges | None:
     """None if g holds no absolute differences."""
     atoms: list[Any] = [b.source for b in penalty.g_rest.blocks if weights(b).any()]
-    pairs = {
+    pairs: dict[Atom, tuple[Array, Array]] = {
         atom: found
         for atom in atoms
         if isinstance(atom, Norm) and atom.polyhedral

@@ -67,7 +67,7 @@ def _edges(work: Workspace) -> Edges | None:
     return work.cache["edges"][1]
 
 
-def _selection(loss: Any) -> tuple[Array, Any] | None:
+def _selection(loss: Any) -> Any:
     """(index, scale), if each of the loss's terms reads one entry."""
     if not isinstance(loss, PerSample) or loss.atom.argument.is_dense:
         return None
