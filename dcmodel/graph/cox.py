@@ -43,7 +43,3 @@ class _Hessian:
 
     def __matmul__(self, columns: Matrix) -> Array:
         return self.weight * self.risks.curved(dense(columns).T).T
-
-    def diagonal(self) -> Array:
-        """A bound on it."""
-        return self.weight * self.risks.expected

@@ -3,6 +3,7 @@
 A new kind of smooth loss is one class here and one line in `smooth_loss`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +12,8 @@ import numpy as np
 from dcmodel.arrays import Array, Matrix, dense, scale_columns
 from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
 from dcmodel.graph.cox import Cox
+from dcmodel.graph.spectral import LogDet
+from dcmodel.problem.coupled import Determinant, PartialLikelihood, Softmax
 from dcmodel.problem.operators import Columns
 from dcmodel.terms.functions import Square
 
@@ -125,11 +128,44 @@ class Joint:
         return u.reshape(self.atom.size, -1)
 
 
+@dataclass(eq=False)
+class Factored:
+    """A loss whose value and derivatives at u all come from one piece of work."""
+
+    atom: Atom
+    weight: Array
+    at: Callable[[Atom, Array, Array], Any]
+    _last: tuple[Any, Any] = (None, None)
+
+    is_quadratic = False
+
+    def value(self, u: Array) -> Array:
+        if u.ndim > 1:
+            return np.array([self.value(row) for row in u])
+        return self.curvature(u).value
+
+    def slope(self, u: Array) -> Array:
+        if u.ndim > 1:
+            return np.array([self.slope(row) for row in u])
+        return self.curvature(u).slope
+
+    def curvature(self, u: Array) -> Any:
+        if self._last[0] is not u:
+            self._last = u, self.at(self.atom, self.weight, u)
+        return self._last[1]
+
+
 def smooth_loss(atom: Any, weight: Array) -> SmoothLoss | None:
     """weight @ atom as a function of the atom's argument, if it is smooth."""
     match atom:
         case Entrywise() if atom.function.everywhere:
             return PerSample(atom, weight)
-        case Quadratic() | LogSumExp() | Cox():
+        case Quadratic():
             return Joint(atom, weight)
+        case LogSumExp():
+            return Factored(atom, weight, Softmax)
+        case Cox():
+            return Factored(atom, weight, PartialLikelihood)
+        case LogDet(size=1):
+            return Factored(atom, weight, Determinant)
     return None

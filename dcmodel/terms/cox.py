@@ -9,6 +9,8 @@ from scipy.linalg.lapack import dtbtrs
 
 from dcmodel.arrays import Array, nonzeros
 
+_NARROW = 30.0  # logarithms within this range can share a unit, which is faster
+
 
 class RiskSets:
     """Minus the log partial likelihood, as Σₑ cₑ log Sₑ - Σᵢ δᵢwᵢuᵢ, over Σᵢ wᵢ.
@@ -29,25 +31,27 @@ class RiskSets:
         self.log_weight, weight = np.log(weight[order]), weight[order] / self.total
         self.is_first = np.r_[True, np.diff(self.strata) != 0]
         self.events = events = nonzeros(event)
-        self.observed = weight * event
+        self.own = weight[events]
+        self.observed = np.bincount(order[events], self.own, self.size)
 
         differs = self.is_first | np.r_[True, np.diff(time) != 0]
         starts = nonzeros((differs | ~np.roll(event, 1))[events])
         tied = np.diff(np.r_[starts, len(events)])
-        self.first = first = events[starts].repeat(tied)  # a + 1, for each event
+        first = events[starts].repeat(tied)  # a + 1, for each event
         self.last = first + tied.repeat(tied) - 1  # b
         self.count = (np.add.reduceat(weight[events], starts) / tied).repeat(tied)
         gone = efron * (events - first) / tied.repeat(tied)
         # Sₑ = at_last * T[b] + at_before * T[a], where a stratum starts with T[a] = 0.
         self.at_last, self.at_before = 1 - gone, gone * ~self.is_first[first]
+        self.before, self.has_ties = np.maximum(first - 1, 0), gone.any()
 
     def cone_form(self, u: cp.Expression) -> cp.Expression:
         """The same function, in cvxpy's own atoms."""
-        u, place = u[self.order], np.arange(len(self.order))
+        place = np.arange(len(self.order))
         rank = place - np.maximum.accumulate(place * self.is_first)
-        running = _running_log_sums(u + self.log_weight, rank)
+        running = _running_log_sums(u[self.order] + self.log_weight, rank)
         shares = np.array([self.at_last, self.at_before])
-        sums = _log_sums(running, np.array([self.last, self.first - 1]), shares)
+        sums = _log_sums(running, np.array([self.last, self.before]), shares)
         return self.count @ sums - self.observed @ u
 
 
@@ -57,42 +61,48 @@ class Risks:
     def __init__(self, sets: RiskSets, u: Array) -> None:
         self.sets, self.u = sets, u[sets.order]
         log_terms = self.u + sets.log_weight
-        # Complex numbers are ordered by real part first, so each stratum starts afresh.
-        keyed = sets.strata.astype(complex)
-        keyed.imag = log_terms
-        self.log_unit = np.maximum.accumulate(keyed).imag
+        self._bands: Array | None = None
+        if sets.strata[0] == sets.strata[-1] and np.ptp(log_terms) < _NARROW:
+            self.log_unit = np.full(len(log_terms), log_terms.max())
+        else:
+            # Complex numbers are ordered by real part first, so strata start afresh.
+            keyed = sets.strata.astype(complex)
+            keyed.imag = log_terms
+            self.log_unit = np.maximum.accumulate(keyed).imag
+            # T[i] = carried * T[i - 1] + terms[i] is a bidiagonal system.
+            self._bands = np.ones((2, len(log_terms)), order="F")
+            carried = np.where(sets.is_first[1:], -np.inf, -np.diff(self.log_unit))
+            self._bands[1, :-1] = -np.exp(carried)
         self.terms = np.exp(log_terms - self.log_unit)
-        # T[i] = carried[i] * T[i - 1] + terms[i] is a bidiagonal system.
-        self.carried = np.zeros(len(log_terms))
-        np.exp(-np.diff(self.log_unit), out=self.carried[1:], where=~sets.is_first[1:])
-        self._bands = np.ones((2, len(log_terms)), order="F")
-        self._bands[1, :-1] = -self.carried[1:]
         self.running = self._accumulated(self.terms)
-        units = self.log_unit[sets.first - 1] - self.log_unit[sets.last]
+        units = self.log_unit[sets.before] - self.log_unit[sets.last]
         self._at_before = sets.at_before * np.exp(np.minimum(units, 0.0))
         self.sums = self._at_events(self.running)
 
     def _accumulated(self, terms: Array, backwards: bool = False) -> Array:
         """Running sums along the last axis; backwards is the transposed map."""
-        if not terms.size:
-            return terms
+        if self._bands is None or not terms.size:
+            way = slice(None, None, -1 if backwards else 1)
+            return terms[..., way].cumsum(axis=-1)[..., way]
         return dtbtrs(self._bands, terms.T, "L", "T" if backwards else "N", "U")[0].T
 
     def _at_events(self, running: Array) -> Array:
         sums = running.take(self.sets.last, -1)
-        if self._at_before.any() or (self.sets.at_last < 1).any():
+        if self.sets.has_ties:
             sums *= self.sets.at_last
-            sums += running.take(self.sets.first - 1, -1) * self._at_before
+            sums += running.take(self.sets.before, -1) * self._at_before
         return sums
 
     def _spread(self, factors: Array) -> Array:
         """Σₑ factors[e] * (each sample's term in Sₑ), along the last axis."""
-        sets, count = self.sets, len(self.sums)
-        entries = np.c_[sets.at_last, self._at_before].ravel()
-        places = np.c_[sets.last, np.maximum(sets.first - 1, 0)].ravel()
-        rows = 2 * np.arange(count + 1)
-        reads = sp.csr_array((entries, places, rows), (count, len(self.terms)))
-        return self.terms * self._accumulated(factors @ reads, backwards=True)
+        if factors.ndim > 1:
+            rows = [self._spread(row) for row in factors]
+            return np.reshape(rows, (len(rows), len(self.terms)))
+        sets, size = self.sets, len(self.terms)
+        reads = np.bincount(sets.last, factors * sets.at_last, size)
+        if sets.has_ties:
+            reads += np.bincount(sets.before, factors * self._at_before, size)
+        return self.terms * self._accumulated(reads, backwards=True)
 
     def _unsorted(self, values: Array) -> Array:
         whole = np.zeros((*values.shape[:-1], self.sets.size))
@@ -104,16 +114,16 @@ class Risks:
         sets = self.sets
         # Measured from the unit of its tie, a term is large only if it fits badly.
         below = self.log_unit[sets.last] - self.u[sets.events]
-        return sets.count @ np.log(self.sums) + sets.observed[sets.events] @ below
+        return sets.count @ np.log(self.sums) + sets.own @ below
 
     @cached_property
     def expected(self) -> Array:
         """Each sample's expected number of events, over the total weight."""
         return self._unsorted(self._spread(self.sets.count / self.sums))
 
-    @cached_property
+    @property
     def observed(self) -> Array:
-        return self._unsorted(self.sets.observed)
+        return self.sets.observed
 
     @property
     def log_hazards(self) -> Array:
@@ -128,8 +138,10 @@ class Risks:
 
     def means(self, rows: Array) -> Array:
         """The mean of each row over each event's risk set, weighted by the hazards."""
-        terms = rows.take(self.sets.order, -1) * self.terms
-        return self._at_events(self._accumulated(terms)) / self.sums
+        terms = np.asarray(rows, float).take(self.sets.order, -1)
+        terms *= self.terms
+        sums = self._at_events(self._accumulated(terms))
+        return np.divide(sums, self.sums, out=sums)
 
     def curved(self, rows: Array) -> Array:
         """rows @ the Hessian, which is a sum of covariances over the risk sets."""

@@ -10,6 +10,7 @@ SUITES = (
     "constrained",
     "paths",
     "groups",
+    "losses",
     "scale",
     "search",
     "wide",
