@@ -177,12 +177,8 @@ def test_paths_agree_with_grpreg_on_birth_weights(data):
     weights = lam * np.sqrt(
         [(labels == label).sum() for label in dict.fromkeys(labels)]
     )
-    assert {case["penalty"] for case in known["paths"]} == {
-        "grLasso",
-        "grMCP",
-        "grSCAD",
-    }
-    for case in known["paths"]:
+    cases = {case["penalty"]: case for case in known["paths"]}
+    for case in (cases[name] for name in ("grLasso", "grMCP", "grSCAD")):
         fold = {"grMCP": dc.mcp, "grSCAD": dc.scad}.get(case["penalty"])
         penalty = fold(terms, weights, case["gamma"]) if fold else weights @ terms
         model = dc.Model(dc.squared_loss(Z @ v + b, table[:, 16]), penalty)
