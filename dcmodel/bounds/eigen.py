@@ -18,7 +18,7 @@ from dcmodel.tolerances import NOISE
 
 
 class SparseEigen:
-    """Q and C are dense, and are scaled here so that C has a unit diagonal."""
+    """W may restrict signs. Q and C are scaled so that C has a unit diagonal."""
 
     batch = 1
 
@@ -31,24 +31,24 @@ class SparseEigen:
         self.error, self.rounding = NOISE * k / least, 0.0
         most = np.sort(self.Q.diagonal())[-k:].sum() / least  # the trace of any block
         entries = np.arange(len(Q))
-        self.root = Node(-most * (1 + self.error), (entries[:0], entries))
+        self.root = Node(-most * (1 + self.error), (entries[:0], entries, False))
         self.node_bytes = 500 + entries.nbytes
 
     def branch(self, nodes: Sequence[Node], best: Incumbent) -> Iterator[Node]:
-        [(bound, (forced, free))] = nodes
+        [(bound, (forced, free, is_support))] = nodes
         places, fixed = self.k - len(forced), len(forced)
+        if is_support:
+            yield from self._on_support(bound, forced, free, best)
+            return
         if len(free) <= places or not places:
-            value, v = self._leading(np.r_[forced, free[:places]])
-            if -value < best.value:
-                best.offer(v * self.unit)
-            yield Node(max(bound, -value * (1 + self.error)))
+            yield Node(bound, (free[:0], np.r_[forced, free[:places]], True))
             return
         entries = np.r_[forced, free]
         block, closed = np.ix_(entries, entries), Node(best.value * (1 + self.error))
         M = -best.value * self.C[block] - self.Q[block]
         factor, failed = dpotrf(M[:fixed, :fixed]) if fixed else (M[:0, :0], 0)
         if failed:  # the forced entries beat the level by themselves
-            best.offer(self._leading(forced)[1] * self.unit)
+            best.hint(self._leading(forced)[1])
             order, safe = np.arange(len(free)), 0
         else:
             coupling = la.solve_triangular(factor, M[:fixed, fixed:], "T")
@@ -58,20 +58,36 @@ class SparseEigen:
             if suspects is not None:
                 yield closed
                 for chosen in suspects:
-                    yield Node(bound, (np.r_[forced, free[chosen]], free[:0]))
+                    yield Node(bound, (free[:0], np.r_[forced, free[chosen]], True))
                 return
             order, safe = _safest_first(M, places)
             if not is_last and fixed < 2:  # near the root, where it lifts the bound
                 bound = max(bound, -self._leading(entries)[0] * (1 + self.error))
         yield closed
         for i in range(max(safe, places - 1), len(free)):
-            yield Node(bound, (np.append(forced, free[order[i]]), free[order[:i]]))
+            part = np.append(forced, free[order[i]]), free[order[:i]], False
+            yield Node(bound, part)
+
+    def _on_support(
+        self, bound: float, kept: Array, others: Array, best: Incumbent
+    ) -> Iterator[Node]:
+        """If the leading vector has signs that W forbids, a smaller support is best."""
+        value, v = self._leading(np.r_[kept, others])
+        bound, region = max(bound, -value * (1 + self.error)), best.problem.region
+        allowed = [x for x in (v, -v) if np.array_equal(x, region.clip(x))]
+        if allowed and -value < best.value:
+            best.offer(allowed[0])
+        if allowed or bound >= best.cutoff:
+            yield Node(bound)
+        elif len(kept) + len(others) > 1:
+            for i in range(len(others)):
+                yield Node(bound, (np.r_[kept, others[:i]], others[i + 1 :], True))
 
     def _leading(self, entries: Array) -> tuple[float, Array]:
         block, last = np.ix_(entries, entries), [len(entries) - 1] * 2
         values, vectors = la.eigh(self.Q[block], self.C[block], subset_by_index=last)
         v = np.zeros(len(self.Q))
-        v[entries] = vectors[:, 0]
+        v[entries] = vectors[:, 0] * self.unit[entries]
         return float(values[0]), v
 
 

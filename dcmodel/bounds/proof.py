@@ -51,6 +51,8 @@ class Proof:
 
     def points(self, descent: Descent, x: Array, status: Status) -> Iterator[Array]:
         """Ever better points than x, until the gap is closed."""
+        if self._tree:  # x is the answer again, in another form
+            return
         if status == Status.DIVERGING:
             raise no_bound("the objective keeps falling, as with separable classes")
         descent = replace(descent, patience=np.inf, plain=False)

@@ -31,11 +31,14 @@ def sparse_eigen(
     restarts: int = 0,
     seed: int = 0,
     tol: float = TOLERANCE,
+    globally: bool = False,
+    gap: float = 1e-4,
+    time_limit: float | None = None,
 ) -> EigenResult:
     """Maximise vᵀQv subject to vᵀCv <= 1, with v made sparse by lam, tau or k.
 
     The answer is the best stationary point that a search finds, and is certified as
-    stationary, not as global. The same call gives the same answer.
+    stationary; as global only with `globally`. The same call gives the same answer.
 
     Parameters
     ----------
@@ -61,6 +64,9 @@ def sparse_eigen(
         Seeds everything random.
     tol : float
         The certificate's tolerance, as for `Model.solve`.
+    globally, gap, time_limit
+        As for `Model.solve`. The result then has an `upper_bound` and a `gap`. With k,
+        and no constraints but on signs, about a hundred variables can be proved.
 
     Returns
     -------
@@ -88,7 +94,10 @@ def sparse_eigen(
                 f"start must have shape ({pencil.size},), not {start.shape}."
             )
         start = pencil.C.normalised(start)
-    problem = Problem(pencil, constraints, Settings(restarts, seed, tol))
+    settings = Settings(
+        restarts, seed, tol, time_limit=time_limit, globally=globally, gap=gap
+    )
+    problem = Problem(pencil, constraints, settings)
     result = problem.solve(name, level, start, share=float(start is None))
     _warn_of_failures([result])
     return result
@@ -107,6 +116,9 @@ def sparse_eigen_path(
     restarts: int = 0,
     seed: int = 0,
     tol: float = TOLERANCE,
+    globally: bool = False,
+    gap: float = 1e-4,
+    time_limit: float | None = None,
 ) -> EigenPath:
     """v(θ) for each θ in a sequence of values of lam, tau or k, each one certified.
 
@@ -117,7 +129,7 @@ def sparse_eigen_path(
     ----------
     lam, tau, k : sequence
         Exactly one of them, in any order.
-    Q, C, factor, constraints, restarts, seed, tol
+    Q, C, factor, constraints, restarts, seed, tol, globally, gap, time_limit
         As for `sparse_eigen`.
 
     Returns
@@ -130,7 +142,10 @@ def sparse_eigen_path(
     if levels.ndim != 1 or not len(levels):
         raise ModelError(f"{name} must be a sequence with at least one value.")
     pencil = read_pencil(Q, C, factor)
-    problem = Problem(pencil, constraints, Settings(restarts, seed, tol))
+    settings = Settings(
+        restarts, seed, tol, time_limit=time_limit, globally=globally, gap=gap
+    )
+    problem = Problem(pencil, constraints, settings)
     results, last = {}, None
     for level in sorted(set(levels.tolist()), reverse=name == "lam"):
         share = 1.0 if last is None else _WARM_SHARE
@@ -156,7 +171,7 @@ def _warn_of_failures(results: Iterable[EigenResult]) -> None:
         levels = ", ".join(f"{result.level:g}" for result in failed)
         warnings.warn(
             f"The vector is not certified at {failed[0].name} = {levels}. "
-            f"{failed[0].status.advice}",
+            f"{failed[0].result.advice}",
             ConvergenceWarning,
             stacklevel=4,
         )

@@ -9,6 +9,8 @@ import cvxpy as cp
 import numpy as np
 
 from dcmodel.arrays import Array
+from dcmodel.bounds.eigen import SparseEigen
+from dcmodel.bounds.proof import Proof
 from dcmodel.descent.loop import Descent
 from dcmodel.descent.settings import Settings
 from dcmodel.driver.solve import Driver
@@ -47,6 +49,7 @@ class Problem:
         self.pencil, self.starts = pencil, Starts(pencil)
         # The restarts are drawn here, so the driver must not add its own.
         self.restarts, self.settings = settings.restarts, replace(settings, restarts=0)
+        self.deadline = settings.deadline()
         self.v = v = cp.Variable(pencil.size, name="v")
         self.value = cp.sum_squares(pencil.F @ v)
         self.ellipsoid = pencil.C.expression(v) <= 1
@@ -84,9 +87,11 @@ class Problem:
             work = Workspace(model._problem())
             solver = Solver(form if self.has_closed_form else _General(form))
             x = self._search(self.settings.descent(work, solver), form, start, share)
+            proof = self._proof(model, work, form) if self.settings.globally else None
             for _ in range(2):  # the descent may change which entry is the largest
                 driver = Driver(model._declaration, work, self.settings, solver)
-                result = driver.solve(_oriented(work, x), np.inf)
+                driver.proof = proof
+                result = driver.solve(_oriented(work, x), self.deadline)
                 if _oriented(work, x := result.x) is x:
                     break
             if not isinstance(form, Counted) or len(result.support) <= form.k:
@@ -98,6 +103,14 @@ class Problem:
             f"No v with at most {level:g} nonzeros that meets the constraints was "
             "found. This is no proof that none exists: raise k, or give a start."
         )
+
+    def _proof(self, model: Model, work: Workspace, form: Form) -> Proof:
+        proof, pencil = Proof(model._declaration, work, self.settings), self.pencil
+        if isinstance(form, Counted) and self.has_closed_form and form.k:
+            entries = np.arange(pencil.size)
+            Q, C = pencil.rows(entries), pencil.C.block(entries)
+            proof.rule_for = lambda best: SparseEigen(Q, C, form.k)
+        return proof
 
     def _search(
         self, descent: Descent, form: Form, start: Array | None, share: float

@@ -48,6 +48,16 @@ class EigenResult(Summary):
         return self.result.status
 
     @property
+    def upper_bound(self) -> float | None:
+        """With `globally=True`, a number that no feasible objective is above."""
+        return self.result.bounds and -self.result.bounds.lower
+
+    @property
+    def gap(self) -> float | None:
+        """With `globally=True`, (upper_bound - objective) / objective."""
+        return self.result.gap
+
+    @property
     def support(self) -> Array:
         """The indices of the nonzero entries."""
         return np.flatnonzero(self.vector)
@@ -70,6 +80,11 @@ class EigenResult(Summary):
             ("l1 norm", f"{self.tau:.6g}"),
             ("verdict", str(self.certificate.verdict)),
         ]
+        if self.result.bounds:
+            rows += (
+                ("upper bound", f"{self.upper_bound:.10g}"),
+                ("gap", f"{self.gap:.2g}"),
+            )
         if self.name == "lam" and not self.vector.any():
             rows.append(("advice", "Lower lam; or, for few nonzeros, use tau or k."))
         return (

@@ -12,9 +12,11 @@ if find_spec("matplotlib") is None:
 from dcmodel.plot.curves import convergence, cross_validation, path
 from dcmodel.plot.evidence import certificate
 from dcmodel.plot.landscape import objective
+from dcmodel.plot.proof import bounds
 from dcmodel.plot.split import penalty
 
 __all__ = [
+    "bounds",
     "certificate",
     "convergence",
     "cross_validation",

@@ -197,3 +197,14 @@ def test_the_prostate_optima_are_proved(data):
         path = dc.Model(loss, penalty).path(lam, known["lambda"], globally=True)
         for result, optimum in zip(path, known["global_objective"], strict=True):
             assert_proved(result, optimum)
+
+
+def test_the_plot_shows_the_two_figures_closing_in():
+    plot = pytest.importorskip("dcmodel.plot")
+    ax = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    model, optimum = mcp_model()
+    best, bound = plot.bounds(model.solve(globally=True), ax=ax).lines
+    assert (np.diff(bound.get_ydata()) >= 0).all()
+    assert bound.get_ydata()[-1] <= optimum(0.2) <= best.get_ydata()[-1] + 1e-12
+    with pytest.raises(dc.ModelError, match="globally=True"):
+        plot.bounds(model.solve(), ax=ax)
