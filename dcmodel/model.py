@@ -1,9 +1,9 @@
 """The models: a thin face over the rest of the package."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import cvxpy as cp
 import numpy as np
@@ -13,20 +13,21 @@ from dcmodel.bounds.proof import bounds_of
 from dcmodel.certify.verdict import certify_given
 from dcmodel.descent.settings import Settings
 from dcmodel.descent.varying import Varying
+from dcmodel.driver.duals import publish_duals
 from dcmodel.driver.path import follow
 from dcmodel.driver.solve import Driver
 from dcmodel.driver.threshold import zero_threshold
 from dcmodel.errors import ConvergenceWarning, ModelError
 from dcmodel.numerics import numerics
 from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.pieces.subproblem import subproblem
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.reading import Reader
 from dcmodel.progress import progress_bar
 from dcmodel.results import Certificate, Iteration, Path, Result, Status
-from dcmodel.solve.literal import subproblem
-from dcmodel.solve.solver import Solver
-from dcmodel.solve.workspace import Workspace
+from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.declaration import Declaration
+from dcmodel.structure.objective import loss_and_penalty
 from dcmodel.theory.advice import gamma_advice
 from dcmodel.theory.guarantees import guarantees
 from dcmodel.theory.report import GammaAdvice, Guarantees
@@ -67,7 +68,7 @@ class BaseModel:
 
     @property
     def constraints(self) -> list[cp.Constraint]:
-        """W, as declared."""
+        """The constraints, as declared."""
         return list(self._declaration.constraints)
 
     @property
@@ -96,6 +97,7 @@ class BaseModel:
         max_iter: int = 1000,
         time_limit: float | None = None,
         solver: Any = None,
+        solver_options: Mapping[str, Any] | None = None,
         verbose: bool = False,
         callback: Callable[[Iteration], object] | None = None,
         n_jobs: int | None = None,
@@ -106,7 +108,8 @@ class BaseModel:
     ) -> Result:
         """Descend to a w* with Z'(w*; d) >= 0 for all feasible d, and certify it.
 
-        Sets each variable's `.value`. The same call gives the same answer.
+        Sets each variable's `.value`, and each constraint's `.dual_value`. The same
+        call gives the same answer.
 
         Parameters
         ----------
@@ -123,9 +126,11 @@ class BaseModel:
             The most steps to take.
         time_limit : float, optional
             Seconds, after which the best point so far is returned, as it is on Ctrl-C.
-        solver : str, optional
+        solver : str or cvxpy solver object, optional
             A cvxpy solver, to run each subproblem through plain cvxpy; or "newton" or
             "conic". By default the back end follows from the model's structure.
+        solver_options : dict, optional
+            Settings for that solver, as in cvxpy. Without one, they are Clarabel's.
         verbose : bool
             Print a line for each iteration.
         callback : callable, optional
@@ -152,9 +157,9 @@ class BaseModel:
         Raises
         ------
         InfeasibleError
-            If W is empty, or no point that meets the budget was found.
+            If W is shown to be empty, or no feasible point was found.
         UnboundedError
-            If the objective is shown to be unbounded below.
+            If the objective is shown to fall without limit along a feasible ray.
         """
         settings = Settings(
             restarts,
@@ -170,16 +175,18 @@ class BaseModel:
             eps,
             globally,
             gap,
+            solver_options,
+            sense=self._declaration.sense,
         )
         deadline, problem = settings.deadline(), self._problem()
         x = None if start is None else problem.layout.flatten(start)
         result = Driver(
-            self._declaration, Workspace(problem), settings, Solver(solver)
+            self._declaration, Workspace(problem), settings, settings.new_solver()
         ).solve(x, deadline)
         if result.status != Status.CONVERGED:
             _warn("The solve", result)
-        self._publish(result)
-        return result
+        self._publish(problem, result)
+        return settings.shown(result)
 
     @numerics()
     def path(
@@ -213,20 +220,27 @@ class BaseModel:
         -------
         Path
         """
-        settings, values = Settings(**options), finite_array(values, "values")
+        settings = Settings(**options, sense=self._declaration.sense)
+        values = finite_array(values, "values")
         if not values.ndim or not len(values):
             raise ModelError("values must be a sequence with at least one value.")
         results: list[Result] = []
         x = None if start is None else self._declaration.layout.flatten(start)
         interrupted = False
         with Varying(self._reader, parameter) as varying:
-            found = follow(varying, values, x, settings, until)
+            found = follow(
+                varying,
+                values,
+                x,
+                settings,
+                until and (lambda r: until(settings.shown(r))),
+            )
             try:
                 for result in progress_bar(found, total=len(values)):
                     results.append(result)
                     if result.status in (Status.INTERRUPTED, Status.TIME_LIMIT):
                         break
-            except KeyboardInterrupt:
+            except KeyboardInterrupt, OutOfTime:
                 if not results:
                     raise
                 interrupted = True
@@ -236,10 +250,18 @@ class BaseModel:
                 f"The path, at {len(failed)} of its {len(values)} values,", failed[-1]
             )
         elif interrupted:
-            warnings.warn("The path was interrupted.", ConvergenceWarning, stacklevel=3)
+            warnings.warn(
+                "The path was interrupted, or ran out of time.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
         varying.assign(values[len(results) - 1])
-        self._publish(results[-1])
-        return Path(parameter.name(), values[: len(results)], tuple(results))
+        self._publish(self._problem(), results[-1])
+        return Path(
+            parameter.name(),
+            values[: len(results)],
+            tuple(map(settings.shown, results)),
+        )
 
     @numerics()
     def lam_max(self, parameter: cp.Parameter) -> float:
@@ -310,10 +332,9 @@ class BaseModel:
         is active. For a `ConstrainedModel`, g - hᵢ linearised is held below β instead.
         """
         problem = self._problem()
-        if (
-            not isinstance(piece, Piece)
-            or piece.source.problem.combined is not problem.combined
-        ):
+        if not isinstance(piece, Piece) or _functions(
+            piece.source.problem
+        ) != _functions(problem):
             raise ModelError(
                 "Give a piece from this model's active_pieces, taken at the "
                 "Parameters' current values."
@@ -324,9 +345,12 @@ class BaseModel:
     def objective(self, point: Any) -> float:
         """ℓ(w) + γP(w), or ℓ(w) for a `ConstrainedModel`, feasible or not."""
         problem = self._problem()
-        return problem.objective(problem.layout.flatten(point))
+        return self._declaration.sense * problem.objective(
+            problem.layout.flatten(point)
+        )
 
-    def _publish(self, result: Result) -> None:
+    def _publish(self, problem: Problem, result: Result) -> None:
+        publish_duals(self._declaration, problem, result)
         x = result.x
         for variable, entries in zip(self.variables, result.layout.slices, strict=True):
             variable.save_value(x[entries].reshape(variable.shape))
@@ -342,7 +366,9 @@ class Model(BaseModel):
     penalty : cvxpy.Expression or float
         P: built-in penalties, or any expression that has a known split into g - h.
     constraints : sequence of cvxpy.Constraint
-        W, together with the variables' own attributes.
+        The convex ones make up W, together with the variables' own attributes. The
+        others may be any inequalities and equalities whose sides split into g - h;
+        `stationary` then means B-stationary.
     gamma : float or cvxpy.Parameter
         γ >= 0.
 
@@ -366,6 +392,34 @@ class Model(BaseModel):
         super().__init__(
             Declaration(loss, penalty, constraints, gamma, constrained=False)
         )
+
+    @classmethod
+    def from_problem(cls, problem: cp.Problem) -> Self:
+        """Minimise, or maximise, a cvxpy problem's objective under its constraints.
+
+        Objective values have the problem's own sense. `loss` and `penalty` add up to
+        the objective or, if that is maximised, to its negative.
+
+        Parameters
+        ----------
+        problem : cvxpy.Problem
+            It need not follow the DCP rules, as long as each part splits into g - h.
+
+        Examples
+        --------
+        >>> import dcmodel as dc
+        >>> w = cp.Variable(2, bounds=[-1, 2])
+        >>> problem = cp.Problem(cp.Maximize(cp.norm1(w)))
+        >>> dc.Model.from_problem(problem).solve().objective
+        4.0
+        """
+        if not isinstance(problem, cp.Problem):
+            raise ModelError(f"Give a cp.Problem, not {type(problem).__name__}.")
+        sense = -1 if isinstance(problem.objective, cp.Maximize) else 1
+        objective = problem.objective.expr if sense > 0 else -problem.objective.expr
+        model = cls(*loss_and_penalty(objective), problem.constraints)
+        model._declaration.sense = sense
+        return model
 
     @property
     def gamma(self) -> Any:
@@ -391,8 +445,8 @@ class Model(BaseModel):
 class ConstrainedModel(BaseModel):
     """Minimise ℓ(w) over w in W, subject to P(w) <= β.
 
-    It has the methods of `Model`; `stationary` means B-stationary. With
-    `k_sparsity(w, k)` and β = 0, the answer has at most k nonzeros, exactly.
+    It is `Model(loss, 0, [*constraints, penalty <= beta])`, under the paper's name.
+    With `k_sparsity(w, k)` and β = 0, the answer has at most k nonzeros, exactly.
 
     Parameters
     ----------
@@ -413,6 +467,13 @@ class ConstrainedModel(BaseModel):
     def beta(self) -> Any:
         """β: the Parameter, if it was given as one, or else the number."""
         return _level(self._declaration)
+
+
+def _functions(problem: Problem) -> list[object]:
+    return [
+        problem.penalty,
+        *(constraint.penalty for constraint in problem.constraints),
+    ]
 
 
 def _level(declaration: Declaration) -> Any:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
@@ -35,14 +35,14 @@ _ADVICE = {
     Status.TIME_LIMIT: "Raise time_limit, or continue with solve(start=result).",
     Status.INTERRUPTED: "Continue with solve(start=result).",
     Status.DIVERGING: (
-        "The objective keeps falling as the variables grow, so no minimiser exists. "
-        "In classification the cause is separation of the classes. Add a ridge term "
-        "or bounds."
+        "From this point the objective keeps falling as the variables grow. A "
+        "minimiser may lie elsewhere, or there may be none, as under separation of "
+        "classes. Add a ridge term or bounds, or try another start."
     ),
     Status.STALLED: (
-        "The method makes no more progress, yet the point is not certified. "
-        "Nearly collinear columns can cause this: centre those with large means. "
-        "If it is improvable, continue from certificate.better_point."
+        "The method makes no more progress, yet the point is not certified. If it is "
+        "improvable, continue from certificate.better_point. Otherwise look for nearly "
+        "collinear columns, or for constraints that only touch."
     ),
 }
 
@@ -87,6 +87,14 @@ def counted(count: Any) -> str:
     return f"{count:,}" if count < 10**12 else f"about 2^{count.bit_length() - 1}"
 
 
+class Duals(NamedTuple):
+    """The multipliers that a certificate rests on."""
+
+    rows: Array  # of W's linear rows, its convex rows, then the DC constraints' rows
+    held: Array  # the entries that a bound holds back
+    bounds: Array  # and its multiplier: positive at an upper bound, negative at a lower
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate(Summary):
     """The evidence on whether Z'(w; d) >= 0 for every feasible direction d.
@@ -111,6 +119,8 @@ class Certificate(Summary):
         P(w) < β, or None if none was established.
     multipliers : tuple of float
         For a `ConstrainedModel`: the least γⱼ of each active piece, up to 32 of them.
+    rests_on : str or None
+        The computation whose word was taken, if the verifier could not redo the test.
     """
 
     verdict: Verdict
@@ -124,6 +134,8 @@ class Certificate(Summary):
     step: Array | None = None
     qualification: str | None = None
     multipliers: tuple[float, ...] = ()
+    rests_on: str | None = None
+    duals: Duals | None = None
 
     @property
     def better_point(self) -> Any:
@@ -146,6 +158,8 @@ class Certificate(Summary):
             ("residual", f"{self.residual:.2g} (tolerance {self.tolerance:.2g})"),
             ("pieces", f"{counted(self.active_pieces)} active, {covered} covered"),
         ]
+        if self.rests_on:
+            rows.append(("rests on", self.rests_on))
         if self.qualification:
             rows.append(("qualification", self.qualification))
         if self.multipliers:
@@ -181,6 +195,10 @@ class Located(Summary):
     def __getitem__(self, variable: cp.Variable) -> Array:
         return self.layout.part(self.x, variable)
 
+    def _negated(self) -> Self:
+        """With every objective value negated, for a problem that maximises."""
+        return replace(self, objective=-self.objective)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Iteration(Located):
@@ -204,6 +222,10 @@ class Iteration(Located):
     move: str
     active_pieces: Any
     trials: tuple[tuple[Any, float], ...]
+
+    def _negated(self) -> Self:
+        trials = tuple((piece, -value) for piece, value in self.trials)
+        return replace(super()._negated(), trials=trials)
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         rows = [
@@ -251,7 +273,7 @@ class Result(Located):
     Attributes
     ----------
     objective : float
-        ℓ + γP; for a `ConstrainedModel`, ℓ.
+        ℓ + γP; for a `ConstrainedModel`, ℓ; after `Model.from_problem`, the problem's.
     status : Status
     certificate : Certificate
     history : tuple of Iteration
@@ -262,6 +284,8 @@ class Result(Located):
         With `globally=True`, the record behind `lower_bound` and `gap`.
     objectives_met : tuple of float
         The distinct objective values at which descents ended, in ascending order.
+    fallbacks : tuple of str
+        Why a back end left subproblems to the next, more general one, if any did.
     """
 
     status: Status
@@ -270,6 +294,7 @@ class Result(Located):
     backend: str
     objectives_met: tuple[float, ...] = ()
     bounds: Bounds | None = None
+    fallbacks: tuple[str, ...] = ()
 
     @property
     def lower_bound(self) -> float | None:
@@ -292,6 +317,11 @@ class Result(Located):
             Status.TIME_LIMIT: "Raise time_limit or gap.",
         }.get(self.status, self.status.advice)
         return f"The gap to the lower bound is {self.bounds.gap:.2g}. {remedy}"
+
+    def _negated(self) -> Self:
+        history = tuple(iteration._negated() for iteration in self.history)
+        met = tuple(-value for value in reversed(self.objectives_met))
+        return replace(super()._negated(), history=history, objectives_met=met)
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         _, evidence = self.certificate._summary()

@@ -31,10 +31,31 @@ TOLERANCE = 1e-7
 # Values this close may be equal at the point that an iteration tends to.
 NEAR = 1e-6
 
+# g and h may cancel, so their terms add to a slope's scale only as far as they cause
+# rounding error: this share of them, times the default tolerance, is 1e-14.
+CANCELLED = 1e-7
+# No entry's scale is below this share of what its binding rows carry to it from others.
+CARRIED = 1e-3
+# A gap in a subproblem's objective is quadratic in the rate of descent, so it is held
+# to this share of the tolerance. An interior-point method can show no less.
+GAP_SHARE = 0.1
+# Such a gap counts only if the solver's own error is below this share of the objective.
+RESOLVED = 1e-4
+# In units where objective and constraints are about 1, an exact penalty of this weight
+# leaves the gap about as sharp a test as it is without constraints.
+EXACT_PRICE = 10.0
+# A share of the objective too large to come from the tolerance on a curved constraint,
+# which lets a point slide along a tangent by the square root of the rounding error.
+CLEAR_GAIN = 1e-6
+
 # A step must lower the objective by this share of itself to count as progress.
 PROGRESS = 1e-12
 # Two local minima whose objectives differ by less are taken to be the same.
 DISTINCT = 1e-8
+# An entry of this many natural units is checked for being on its way to infinity.
+GROWN = 1e3
+# At this many, slopes have faded below the rounding error of a penalty's terms.
+FAR = 1e6
 # An entry of this many natural units has run away: the data can no longer be seen in
 # the objective beside it.
 RUNAWAY = 1e20

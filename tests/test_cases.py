@@ -356,8 +356,8 @@ def with_variable(**attributes):
 
 MALFORMED = {
     "a concave loss": (lambda w: dc.Model(-fit(w), M(w)), "convex"),
-    "a nonconvex constraint": (
-        lambda w: dc.Model(fit(w), M(w), [cp.norm2(w) >= 1]),
+    "a nonconvex cone": (
+        lambda w: dc.Model(fit(w), M(w), [cp.diag(cp.square(w)) >> 1]),
         "convex",
     ),
     "a term with no split": (

@@ -13,7 +13,8 @@ import scipy.sparse as sp
 
 import dcmodel as dc
 import oracles
-from dcmodel.solve import cone
+from dcmodel.check.witness import PrimalDual
+from dcmodel.solve import cone, interior
 
 rng = np.random.default_rng(5)
 X = rng.integers(-4, 5, (40, 8)).astype(float)
@@ -219,12 +220,13 @@ def lies(kind, honest):
     noise = np.random.default_rng(0)
 
     def solve(*problem):
-        _, *answer = honest(*problem)
+        _, answer = honest(*problem)
         if kind == "fails":
-            return "failed", *(np.nan * part for part in answer)
+            return "failed", PrimalDual(*(np.nan * part for part in answer))
         if kind == "zeros":
-            return "solved", *(0 * part for part in answer)
-        return "solved", *(p + 1e-2 * noise.normal(size=len(p)) for p in answer)
+            return "solved", PrimalDual(*(0 * part for part in answer))
+        noisy = (p + 1e-2 * noise.normal(size=len(p)) for p in answer)
+        return "solved", PrimalDual(*noisy)
 
     return solve
 
@@ -236,14 +238,15 @@ def lies(kind, honest):
 def test_a_faulty_solver_never_earns_a_false_verdict(monkeypatch, kind, after, p):
     w, start = cp.Variable(8), np.zeros(8)
     model = dc.Model(cp.pnorm(X @ w - y, p) / 6, dc.mcp(cp.diff(w), 0.2))
-    calls, honest = itertools.count(), cone._clarabel
+    calls, honest = itertools.count(), interior.solve_cones
     faulty = lies(kind, honest)
     with monkeypatch.context() as patch:
-        patch.setattr(
-            cone,
-            "_clarabel",
-            lambda *a: (faulty if next(calls) >= after else honest)(*a),
-        )
+        for module in (cone, interior):
+            patch.setattr(
+                module,
+                "solve_cones",
+                lambda *a: (faulty if next(calls) >= after else honest)(*a),
+            )
         result = model.solve(start=start)
     assert result.objective <= model.objective(start)
     assert result.objective == pytest.approx(
@@ -342,7 +345,7 @@ def test_a_solver_that_raises_leaves_the_start_uncertified(monkeypatch):
 
     w, start = cp.Variable(8), np.zeros(8)
     model = dc.Model(cp.pnorm(X @ w - y, 3) + cp.sigma_max(cp.diag(w)), dc.mcp(w, 0.2))
-    monkeypatch.setattr(cone.clarabel, "DefaultSolver", refuse)
+    monkeypatch.setattr(interior.clarabel, "DefaultSolver", refuse)
     with pytest.warns(dc.ConvergenceWarning):
         result = model.solve(start=start)
     assert result.objective <= model.objective(start)

@@ -8,7 +8,12 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from dcmodel.arrays import Array, Matrix, scale_columns, scale_rows, selector
-from dcmodel.certify.directional import LIFTED, Directional, Slope, reaches
+from dcmodel.certify.directional import LIFTED, Directional, Steepest, reaches
+from dcmodel.certify.rates import Rates
+from dcmodel.graph.joining import stack
+from dcmodel.pieces.tangent import Tangent
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import TIE
 
 MAX_NODES = 20_000
 MAX_CANDIDATES = 20_000
@@ -48,29 +53,39 @@ class _Milp(NamedTuple):
         )
 
 
-def branch_and_bound(directional: Directional, tolerance: float) -> Slope | None:
+def branch_and_bound(directional: Directional, tolerance: float) -> Steepest | None:
     """None if the problem is not polyhedral, or is past the budget."""
-    t = directional.rates.pieces.tangent
+    t = _joint_tangent(directional.rates)
     if len(directional.balls) or t.is_round.any() or t.candidates > MAX_CANDIDATES:
         return None
-    formulation = _Formulation(directional)
+    formulation = _Formulation(directional, t)
     milp = formulation.milp()
     if milp.cost.min() < -_RESOLVED:
         return None
-    residual, nodes = 0.0, MAX_NODES
+    residual, nodes, work = 0.0, MAX_NODES, directional.rates.work
     for rows, columns in _independent_blocks(milp.A, milp.binary):
         limits = {
             "mip_max_nodes": nodes,
             "mip_abs_gap": tolerance / 10,
-            "time_limit": directional.rates.work.time_left(),
+            "time_limit": work.time_left(),
         }
-        bound, value, v, used = _highs(milp.part(rows, columns), limits)
+        bound, value, v, used = _highs(work, milp.part(rows, columns), limits)
         if value < -tolerance:
-            return Slope(-bound, -value, formulation.direction(columns, v), 0.0)
+            return Steepest(-bound, -value, formulation.direction(columns, v))
         residual, nodes = max(residual, -bound), nodes - used
         if residual > tolerance or nodes <= 0:
             return None
-    return Slope(residual, 0.0, np.zeros(formulation.size), 0.0)
+    return Steepest(residual, 0.0, np.zeros(formulation.size))
+
+
+def _joint_tangent(rates: Rates) -> Tangent:
+    """The ties of the penalty's h, and of the h of each binding DC row."""
+    own, *others = rates.pieces.parts
+    if not rates.rests:
+        return own.tangent
+    pairs = zip(others, rates.binding, strict=True)
+    h = stack([own.function, *(part.function.take(rows) for part, rows in pairs)])
+    return Tangent(h, own.point, TIE, sp.eye_array(h.size, format="csr"))
 
 
 class _Formulation:
@@ -80,8 +95,8 @@ class _Formulation:
     each candidate's `share` in its tie, and a binary for whether it is `chosen`.
     """
 
-    def __init__(self, directional: Directional) -> None:
-        t, size = directional.rates.pieces.tangent, len(directional.extent)
+    def __init__(self, directional: Directional, t: Tangent) -> None:
+        size = len(directional.extent)
         self.directional, self.tangent, self.size = directional, t, size
         self.first_tie = first = size + directional.width
         self.width = first + t.ties + 2 * t.candidates
@@ -102,11 +117,11 @@ class _Formulation:
 
     def milp(self) -> _Milp:
         directional, t = self.directional, self.tangent
-        cost, budget = self._objective_and_budget()
+        cost, constraints = self._objective_and_constraints()
         inequalities: Rows = [
             *self._tie_rows(),
             (directional.A[directional.equalities :] @ self.convex, 0.0),
-            *budget,
+            *constraints,
         ]
         maxima = np.flatnonzero(t.take)
         equalities: Rows = [
@@ -157,21 +172,24 @@ class _Formulation:
             ((move - scale_rows(high, chosen))[ball], 0.0),
         ]
 
-    def _objective_and_budget(self) -> tuple[Array, Rows]:
-        """The objective's slope, and the row that keeps P from rising if β binds."""
-        rates = self.directional.rates
-        slope = rates.pieces.gradient
-        objective, budget, divisor = self.directional.costs((slope, slope))
-        gain = (self.tangent.weights.toarray()[0] * self.unit) @ self.tie
-        cost = self._per_column(*objective) - rates.work.problem.gamma * gain
-        if budget is None:
+    def _objective_and_constraints(self) -> tuple[Array, Rows]:
+        """The objective's rate, and the rows that keep binding DC rows from rising."""
+        directional, rates = self.directional, self.directional.rates
+        piece = rates.pieces.untied()
+        gains = scale_columns(self.tangent.weights, self.unit) @ self.tie
+        own = (sp.csr_array(r[None]) for r in directional.objective_rates(piece))
+        cost = (self._per_column(*own) - rates.problem.gamma * gains[:1]).toarray()[0]
+        if not rates.rests:
             return cost, []
-        spending = self._per_column(*budget) - gain / divisor
-        return cost, [(sp.csr_array(spending[None]), 0.0)]
+        rise, fall, typical = directional.constraint_rates(piece)
+        rows = self._per_column(rise, fall) - scale_rows(1 / typical, gains[1:])
+        return cost, [(rows, 0.0)]
 
-    def _per_column(self, rise: Array, fall: Array) -> Array:
-        size, of_h = self.size, np.zeros(self.width - self.first_tie)
-        return np.r_[rise[:size], fall[:size], rise[size:], of_h]
+    def _per_column(self, rise: Matrix, fall: Matrix) -> Matrix:
+        size = self.size
+        rows = sp.hstack([rise[:, :size], fall[:, :size], rise[:, size:]], format="csr")
+        rows.resize((rows.shape[0], self.width))
+        return rows
 
     def _bounds(self) -> tuple[Array, Array]:
         t, moves, first = self.tangent, 2 * self.size, self.first_tie
@@ -198,7 +216,9 @@ def _independent_blocks(A: Matrix, binary: Array) -> list[tuple[Array, Array]]:
     ]
 
 
-def _highs(milp: _Milp, limits: dict[str, float]) -> tuple[float, float, Array, int]:
+def _highs(
+    work: Workspace, milp: _Milp, limits: dict[str, float]
+) -> tuple[float, float, Array, int]:
     """The lower bound, the best value and point found, and the nodes used."""
     highs, A = highspy.Highs(), milp.A
     for name, value in (_OPTIONS | limits).items():
@@ -210,7 +230,8 @@ def _highs(milp: _Milp, limits: dict[str, float]) -> tuple[float, float, Array, 
     integers = np.flatnonzero(milp.binary)
     kinds = np.ones(len(integers), np.uint8)
     highs.changeColsIntegrality(len(integers), integers, kinds)
-    highs.run()
+    highs.HandleUserInterrupt = True
+    work.wait_for(highs.run, highs.cancelSolve)
     info, solution = highs.getInfo(), highs.getSolution()
     value = info.objective_function_value if solution.value_valid else np.inf
     bound = info.mip_dual_bound if len(integers) else value

@@ -1,7 +1,7 @@
 """The steepest feasible direction of one piece, as a small cone program.
 
-The solver's answer is not trusted. Its multipliers are projected on their cones and a
-lower bound on the slope is recomputed from them, so a bad solve can only fail to prove.
+Its primal solution is a way down, and its dual solution the multipliers that show that
+there is none. The verifier judges either.
 """
 
 from typing import NamedTuple
@@ -14,28 +14,33 @@ from scipy.sparse.linalg import lsmr
 from dcmodel.arrays import (
     Array,
     Matrix,
+    by_rows,
     nonzeros,
     row_maxima,
     scale_columns,
     scale_rows,
     selector,
 )
-from dcmodel.certify.rates import Range, Rates
+from dcmodel.certify.multipliers import multipliers_of
+from dcmodel.certify.rates import Rates
+from dcmodel.check.witness import Multipliers
+from dcmodel.pieces.active import Piece
+from dcmodel.pieces.scaled import Cost
 from dcmodel.pieces.tangent import Tangent
-from dcmodel.solve.cone import ConeProgram, Cost
+from dcmodel.solve.cone import ConeProgram
+from dcmodel.tolerances import FEASIBLE, NOISE
 
 LIFTED = 2.0  # the columns added for ties are scaled to lie within ± this
-_STEEP = 1e4  # costs are capped here, which can only lower the bound
-_NOISE = 1e-9  # what an interior-point method leaves in place of a zero
+_STEEP = 1e4  # costs are capped here, so that the solver can see the others
 _MENDABLE = 1e-3  # a bound worse than this is not due to error in the dual
 _MENDINGS = 3
 
 
-class Slope(NamedTuple):
-    residual: float  # no direction in the unit box falls faster than this
-    found: float  # and this one falls this fast
+class Steepest(NamedTuple):
+    bound: float  # no direction in the unit box seems to fall faster than this
+    rate: float  # and this one falls this fast
     direction: Array
-    multiplier: float  # of the budget
+    multipliers: Multipliers = Multipliers()
 
 
 def reaches(t: Tangent, extent: Array) -> Array:
@@ -49,143 +54,175 @@ def reaches(t: Tangent, extent: Array) -> Array:
 
 
 class Directional:
-    """Variables: z = d * scale in [-1, 1], then the epigraphs of the convex ties.
+    """Minimise the objective's rate over the directions that the binding rows allow.
+
+    Variables: z = d * scale in [-1, 1], then the epigraphs of the convex ties.
 
     The rows are A v = 0 (the first `equalities`), A v <= 0, then second-order cones.
     """
 
     def __init__(self, rates: Rates) -> None:
-        self.rates, region, size = rates, rates.work.problem.region, len(rates.x)
+        self.rates, region, size = rates, rates.problem.region, len(rates.x)
         self.extent = 1 / rates.scales
-        roots = sp.csr_array(rates.root_gradients * self.extent)
+        roots = by_rows(scale_columns(rates.gradients, self.extent))
         ties, self.balls = sp.csr_array((0, size)), np.zeros(0, int)
-        if not rates.is_plain and rates.tangent.ties:
+        if rates.has_kinks:
             roots, ties = self._lift(rates.tangent, roots)
-        self.width = roots.shape[1]
-        order = rates.rows[np.argsort(~region.equal[rates.rows], kind="stable")]
-        linear = sp.csr_array(scale_columns(region.A[order], self.extent))
-        linear.resize((len(order), self.width))
-        flat = sp.vstack([linear, roots[1 : 1 + rates.curved.size]], format="csr")
-        self.A = sp.vstack([scale_rows(1 / row_maxima(flat), flat), ties], format="csc")
-        self.equalities = int(region.equal[order].sum())
+        self.width, count = roots.shape[1], 1 + rates.curved.size
+        self._order = np.argsort(~region.equal[rates.rows], kind="stable")
+        linear = self.padded(region.A[rates.rows[self._order]])
+        flat = sp.vstack([linear, roots[1:count]], format="csr")
+        self._row_sizes = row_maxima(flat)
+        self.A = sp.vstack([scale_rows(1 / self._row_sizes, flat), ties], format="csc")
+        self.equalities = int(region.equal[rates.rows].sum())
         self._linear_rows = self.A.shape[0] - self.balls.sum()
-        self.objective = roots[[0]].toarray()[0]
-        self.spending = roots[[-1]].toarray()[0] * rates.rest_of_g
+        self._objective, self._spending = roots[[0]].toarray()[0], roots[count:]
         cannot_rise, cannot_fall = rates.blocked
         unbounded = np.full(self.width - size, np.inf)
         self.lower = np.r_[np.where(cannot_fall, 0.0, -1.0), -unbounded]
         self.upper = np.r_[np.where(cannot_rise, 0.0, 1.0), unbounded]
 
+    def padded(self, rows: Matrix) -> Matrix:
+        """Rows over the entries of x, as rows over this program's columns."""
+        rows = by_rows(scale_columns(rows, self.extent))
+        rows.resize((rows.shape[0], self.width))
+        return rows
+
     def _lift(self, t: Tangent, roots: Matrix) -> tuple[Matrix, Matrix]:
         """Columns for ties, thresholds and overshoots, each scaled into ±LIFTED."""
         size = len(self.extent)
         unit = reaches(t, self.extent)
-        many = np.flatnonzero(t.take > 1)
-        among = np.flatnonzero(t.take[t.owner] > 1)
+        many = nonzeros(t.take > 1)
+        among = nonzeros(t.take[t.owner] > 1)
         width = size + t.ties + len(many) + len(among)
-
-        def padded(*blocks: Matrix) -> Matrix:
-            joined = sp.hstack(blocks, format="csr")
-            joined.resize((joined.shape[0], width))
-            return joined
-
-        moves = padded(scale_columns(t.rows, self.extent), scale_columns(t.inner, unit))
-        moves = scale_rows(1 / unit[t.owner], moves)
-        tie = selector(size + np.arange(t.ties), width)
+        # The rows are first written with a further column for each candidate's move.
+        total = width + t.candidates
+        move = selector(width + np.arange(t.candidates), total)
+        tie = selector(size + np.arange(t.ties), total)
         own, take, is_round = tie[t.owner], t.take[t.owner], t.is_round[t.owner]
         single, absolute = (take <= 1) & ~is_round, (take == 0) & ~is_round
-        rows = [(moves - own)[single], (-moves - own)[absolute]]
+        rows = [(move - own)[single], (-move - own)[absolute]]
         if len(many):  # the sum of the k largest is the least kθ + Σ (c - θ)₊
-            threshold = selector(size + t.ties + np.arange(len(many)), width)
-            over = selector(width - len(among) + np.arange(len(among)), width)
+            threshold = selector(size + t.ties + np.arange(len(many)), total)
+            over = selector(width - len(among) + np.arange(len(among)), total)
             group = selector(np.searchsorted(many, t.owner[among]), len(many))
-            total = scale_rows(t.take[many], threshold) + group.T @ over - tie[many]
-            rows += [moves[among] - group @ threshold - over, -over, total]
+            sums = scale_rows(t.take[many], threshold) + group.T @ over - tie[many]
+            rows += [move[among] - group @ threshold - over, -over, sums]
         if t.is_round.any():
-            heads = np.flatnonzero(t.is_round)
+            heads = nonzeros(t.is_round)
             order = np.argsort(np.r_[heads, t.owner[is_round]], kind="stable")
-            rows.append(-sp.vstack([tie[heads], moves[is_round]], format="csr")[order])
+            rows.append(-sp.vstack([tie[heads], move[is_round]], format="csr")[order])
             self.balls = t.sizes[heads] + 1
-        lifted_roots = padded(roots, scale_columns(t.weights, unit))
-        return lifted_roots, sp.vstack(rows, format="csr")
+        written = sp.vstack(rows, format="csr")
+        self._picks = scale_columns(written[:, width:], 1 / unit[t.owner])
 
-    def costs(self, slopes: Range | None) -> tuple[Range, Range | None, float]:
-        """Rates up and down for each column: of the objective, and of the budget.
+        def joined(*blocks: Matrix) -> Matrix:
+            whole = sp.hstack(blocks, format="csr")
+            whole.resize((whole.shape[0], width))
+            return whole
 
-        The budget's are divided by the last result. No slopes means no penalty.
+        moves = joined(scale_columns(t.rows, self.extent), scale_columns(t.inner, unit))
+        lifted_roots = joined(roots, scale_columns(t.weights, unit))
+        return lifted_roots, written[:, :width] + self._picks @ moves
+
+    def objective_rates(self, piece: Piece | None) -> tuple[Array, Array]:
+        """How fast the objective rises as each column goes up, and goes down."""
+        rates, own = self.rates, np.zeros((2, self.width))
+        if gamma := rates.problem.gamma:
+            own[:, : len(self.extent)] = np.array(rates.penalty_rates(piece))
+            own[:, : len(self.extent)] *= gamma * self.extent
+        return own[0] + self._objective, own[1] - self._objective
+
+    def constraint_rates(self, piece: Piece | None) -> tuple[Matrix, Matrix, Array]:
+        """The same for each binding DC row, divided by the last result."""
+        rise, fall = map(self.padded, self.rates.sparse_constraint_rates(piece))
+        terms = abs(rise) + abs(fall) + abs(self._spending)
+        rise, fall = (
+            rates.multiply(abs(rates) > NOISE * terms)  # what g and h leave is noise
+            for rates in (rise + self._spending, fall - self._spending)
+        )
+        sizes = abs(scale_columns(rise, self.upper > 0))
+        sizes = sizes.maximum(abs(scale_columns(fall, self.lower < 0)))
+        row, _, size = sp.find(sizes)
+        count = np.bincount(row, minlength=sizes.shape[0])
+        typical = np.exp(np.bincount(row, np.log(size), len(count)) / count.clip(min=1))
+        return scale_rows(1 / typical, rise), scale_rows(1 / typical, fall), typical
+
+    def solve(self, piece: Piece | None, leeway: float = 0.0) -> Steepest | None:
+        """For a piece, or for all slopes in their ranges; None if that is not convex.
+
+        A little `leeway` in the DC rows makes their least multipliers the only ones.
         """
-        rates, size = self.rates, len(self.extent)
-        penalty = np.zeros((2, self.width))
-        if slopes is not None:
-            penalty[:, :size] = np.array(rates.penalty_rates(slopes)) * self.extent
-        up, down = rates.work.problem.gamma * penalty + [
-            self.objective,
-            -self.objective,
-        ]
-        if not rates.budgeted or slopes is None:
-            return (up, down), None, 1.0
-        penalty += [self.spending, -self.spending]
-        open_ = np.abs(penalty[np.array([self.upper > 0, self.lower < 0])])
-        unit = float(np.median(open_[open_ > 0])) if open_.any() else 1.0
-        return (up, down), (penalty[0] / unit, penalty[1] / unit), unit
-
-    def test(self, slopes: Range | None, leeway: float = 0.0) -> Slope | None:
-        """Bound the slope for every piece in the range; None if that is not convex."""
-        (up, down), budget, unit = self.costs(slopes)
-        size = len(self.extent)
+        up, down = self.objective_rates(piece)
+        size, rates = len(self.extent), self.rates
         up[:size] = np.minimum(up[:size], np.maximum(_STEEP, -down[:size]))
         down[:size] = np.minimum(down[:size], np.maximum(_STEEP, -up[:size]))
-        cost = self._convex(up, down)
-        spending = None if budget is None else self._convex(*budget)
-        if cost is None or (budget is not None and spending is None):
+        if (cost := self._convex(up[None], down[None])) is None:
             return None
-        kinked = (cost if spending is None else spending).l1 > 0
-        resting = (self.lower == 0) | (self.upper == 0) | kinked
-        problem = self._problem(cost, spending, leeway)
-        solution = problem.solve(~resting, self.rates.work.time_left)
+        cost, rows, typical = Cost(cost.linear[0], cost.l1[0]), None, np.zeros(0)
+        resting = (self.lower == 0) | (self.upper == 0) | (cost.l1 > 0)
+        if len(rates.nonconvex_rows):
+            rise, fall, typical = self.constraint_rates(piece)
+            if (rows := self._convex(rise, fall)) is None:
+                return None
+            resting |= rows.l1.sum(axis=0) > 0
+        solution = self._program(cost, rows, leeway).solve(rates.work, ~resting)
 
-        multiplier = max(np.nan_to_num(solution.multiplier), 0.0)
-        priced = cost
-        if spending is not None:
-            linear = cost.linear + multiplier * spending.linear
-            priced = Cost(linear, cost.l1 + multiplier * spending.l1)
-        residual = self._bound(priced, np.nan_to_num(solution.dual))
+        of_nonconvex, priced = np.nan_to_num(solution.multipliers).clip(min=0), cost
+        if rows is not None:
+            priced = Cost(
+                *(c + of_nonconvex @ r for c, r in zip(cost, rows, strict=True))
+            )
+        bound, dual = self._mended(priced, np.nan_to_num(solution.dual))
         z = np.nan_to_num(solution.x).clip(self.lower, self.upper)
-        found = cost.linear @ z + cost.l1 @ np.abs(z)
-        direction = np.where(np.abs(z) > _NOISE, z, 0.0)[:size] * self.extent
-        return Slope(residual, -float(found), direction, multiplier / unit)
+        rate = -float(cost.linear @ z + cost.l1 @ np.abs(z))
+        direction = np.where(np.abs(z) > FEASIBLE, z, 0.0)[:size] * self.extent
+        multipliers = self._multipliers(dual, of_nonconvex / typical)
+        return Steepest(bound, rate, direction, multipliers)
 
-    def _problem(self, cost: Cost, spending: Cost | None, leeway: float) -> ConeProgram:
+    def _multipliers(self, dual: Array, of_nonconvex: Array) -> Multipliers:
+        rates, count = self.rates, len(self._row_sizes)
+        of_rows, of_curved = np.split(dual[:count] / self._row_sizes, [len(rates.rows)])
+        of_roots, subgradients = np.r_[1.0, of_curved, of_nonconvex], {}
+        if rates.has_kinks:
+            shares = dual[count:] @ self._picks
+            subgradients = rates.tangent.subgradients(of_roots, shares)
+        of_rows = of_rows[np.argsort(self._order)]
+        return multipliers_of(rates, of_rows, of_roots, subgradients)
+
+    def _program(self, cost: Cost, rows: Cost | None, leeway: float) -> ConeProgram:
         cones = [
             clarabel.ZeroConeT(self.equalities),
             clarabel.NonnegativeConeT(self._linear_rows - self.equalities),
             *(clarabel.SecondOrderConeT(int(length)) for length in self.balls),
         ]
         P, b = sp.csc_array((self.width, self.width)), np.zeros(self.A.shape[0])
+        room = np.full(len(self.rates.nonconvex_rows), leeway)
         return ConeProgram(
-            P, cost, self.A, b, cones, self.lower, self.upper, spending, leeway
+            P, cost, self.A, b, cones, self.lower, self.upper, rows, room
         )
 
-    def _bound(self, cost: Cost, dual: Array) -> float:
-        """How fast the Lagrangian can fall within the box, after mending the dual.
+    def _mended(self, cost: Cost, dual: Array) -> tuple[float, Array]:
+        """How fast the Lagrangian can fall within the box, and the dual for that.
 
         An interior-point method leaves small errors on degenerate problems, which a
         least-squares correction removes.
         """
         low, high = np.array([self.lower, self.upper]).clip(-LIFTED, LIFTED)
         mended = (cost.l1 == 0) & (low < 0) & (high > 0)
-        least = np.inf
+        least, best = np.inf, dual
         for _ in range(_MENDINGS):
             dual = self._projected(dual)
             slope = cost.linear + dual @ self.A
             excess = np.sign(slope) * np.maximum(np.abs(slope) - cost.l1, 0.0)
             falls = np.maximum(-excess * low, -excess * high)
-            least = min(least, float(falls.sum()))
-            if not _NOISE < least < _MENDABLE:
+            if falls.sum() < least:
+                least, best = float(falls.sum()), dual
+            if not FEASIBLE < least < _MENDABLE:
                 break
             mended |= falls > 0
             dual = dual - self._correction(dual, excess * (falls > 0), mended)
-        return least
+        return least, best
 
     def _correction(self, dual: Array, excess: Array, columns: Array) -> Array:
         """The part of the dual that best accounts for the excess in these columns."""
@@ -196,13 +233,15 @@ class Directional:
         change, *_ = lsmr(system, excess[columns], atol=1e-12, btol=1e-12, maxiter=200)
         return freedom * change
 
-    def _convex(self, up: Array, down: Array) -> Cost | None:
-        """Rates up and down as a linear term plus an l1 norm; None if not convex."""
-        up = np.where(self.upper > 0, up, -down)
-        down = np.where(self.lower < 0, down, -up)
-        if (up + down < -1e-14 * (np.abs(up) + np.abs(down))).any():
+    def _convex(self, up: Matrix, down: Matrix) -> Cost | None:
+        """Rows of rates up and down, as linear terms plus l1 norms; None if concave."""
+        can_rise, can_fall = 1.0 * (self.upper > 0), 1.0 * (self.lower < 0)
+        up = scale_columns(up, can_rise) - scale_columns(down, 1 - can_rise)
+        down = scale_columns(down, can_fall) - scale_columns(up, 1 - can_fall)
+        l1 = (up + down) / 2
+        if (l1 + NOISE * (abs(up) + abs(down))).min() < 0:
             return None
-        return Cost((up - down) / 2, np.maximum(up + down, 0.0) / 2)
+        return Cost((up - down) / 2, (l1 + abs(l1)) / 2)
 
     def _projected(self, dual: Array) -> Array:
         """The dual, moved in place into its cones."""

@@ -6,11 +6,12 @@ minimiser exists. No tolerance on the gradient can tell, so this asks a linear p
 
 import numpy as np
 import scipy.linalg as la
-import scipy.sparse as sp
 from scipy.optimize import linprog
 
-from dcmodel.arrays import Array, Matrix, dense, row_maxima, selector
-from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp
+from dcmodel.arrays import Array, Matrix, dense, nonzeros, row_maxima
+from dcmodel.graph.atoms import Entrywise
+from dcmodel.graph.linear import Linear
+from dcmodel.graph.margins import SATURATED, margins
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.tangent import Tangent
 from dcmodel.problem.region import Region
@@ -18,7 +19,6 @@ from dcmodel.solve.face import Face
 from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import TIE
 
-_SATURATED = 15.0  # exp(-15) is about the tolerance
 _MOST_COLUMNS = 2000  # the null space below is dense
 _CLEARLY = 1e-5  # a reciprocal condition number that a Gram matrix can still show
 _ENDLESS = 1e9  # a ray still in W after its margins have grown this much has no end
@@ -26,39 +26,14 @@ _BISECTIONS = 90  # enough to narrow _ENDLESS down to rounding error
 _NOISE = 1e-12  # in units: what the linear algebra leaves in place of a zero
 
 
-def _margins(atom: Atom, u: Array) -> tuple[Matrix, Array] | None:
-    """Linear forms in the argument that grow as the atom flattens; and their values."""
-    if isinstance(atom, LogSumExp):
-        top = (u.argmax(axis=1) + atom.width * np.arange(atom.size)).repeat(atom.width)
-        forms = selector(top, u.size) - sp.eye_array(u.size)
-        return forms, forms @ u.ravel()
-    if isinstance(atom, Entrywise) and atom.function.tails:
-        sign = np.sign(u[:, 0])
-        side = np.where(np.isin(sign, atom.function.tails), sign, -1)
-        return sp.diags_array(side, format="csr", dtype=float), side * u[:, 0]
-    return None
+def _is_saturated(point: Evaluation, function: Linear) -> bool:
+    return any(margins(atom, point.rows(atom)) for atom in atoms_in(function))
 
 
-def _is_saturated(work: Workspace, x: Array) -> bool:
-    if work.smooth is not None:
-        pairs = zip(work.smooth.terms, work.smooth.at(x).predictors, strict=True)
-        rows = ((t.loss.atom, u.reshape(t.loss.atom.size, -1)) for t, u in pairs)
-    else:
-        point = Evaluation(x)
-        rows = ((atom, point.rows(atom)) for atom in atoms_in(work.convex))
-    for atom, u in rows:
-        most = np.ptp(u) if isinstance(atom, LogSumExp) else np.abs(u).max()
-        if most > _SATURATED:  # a cheap bound on the margins
-            margins = _margins(atom, u)
-            if margins is not None and margins[1].max() > _SATURATED:
-                return True
-    return False
-
-
-def escape_direction(work: Workspace, x: Array) -> Array | None:
+def escape_direction(work: Workspace, point: Evaluation) -> Array | None:
     """A direction that only pushes saturated terms further into their flat tails."""
-    problem = work.problem
-    if not (problem.has_derivatives and _is_saturated(work, x)):
+    problem, x = work.problem, point.x
+    if not (problem.has_derivatives and _is_saturated(point, problem.convex)):
         return None
     face = Face(work, x, TIE)
     flat = face.penalty_slope == 0 if problem.gamma else np.ones(len(face.free), bool)
@@ -82,9 +57,9 @@ def escape_direction(work: Workspace, x: Array) -> Array | None:
     direction = np.zeros(len(x))
     direction[columns] = move
     direction /= np.max(growing @ move)
-    merit = work.value(x)
-    rounding = 1e-13 * (abs(merit) + face.size)
-    return direction if work.value(x + direction) <= merit + rounding else None
+    value = work.value(x)
+    rounding = 1e-13 * (abs(value) + face.size)
+    return direction if work.value(x + direction) <= value + rounding else None
 
 
 def _leaves_no_move(pinned: list[Matrix], units: Array) -> bool:
@@ -103,9 +78,10 @@ def _atom_rows(t: Tangent, columns: Array) -> tuple[list[Matrix], Array]:
         u, weight = t.point.rows(atom), np.abs(np.atleast_2d(dense(seed))).sum(axis=0)
         J = t.jacobian(atom.argument, np.arange(u.size), columns)
         live = weight.repeat(atom.width) > 0
-        if margins := _margins(atom, u):
-            forms, values = margins
-            J, far = forms @ J, values > _SATURATED
+        if found := margins(atom, u):
+            forms, values = found
+            live = abs(forms) @ live > 0
+            J, far = forms @ J, values > SATURATED
             growing.append(dense(J[np.flatnonzero(live & far)]))
             live &= ~far
         elif isinstance(atom, Entrywise):
@@ -117,10 +93,7 @@ def _atom_rows(t: Tangent, columns: Array) -> tuple[list[Matrix], Array]:
 def _constraint_rows(region: Region, face: Face, flat: Array) -> tuple[Array, Array]:
     """The equalities, and the active inequalities, on the face's `flat` entries."""
     columns = face.free[flat]
-    A = dense(region.A[:, columns])
-    curved = np.atleast_2d(dense(face.tangent.gradient))[1:, columns]
-    if face.active[-1]:  # the budget, which is the last root
-        curved[-1] += face.penalty_slope[flat]
+    A, curved = dense(region.A[:, columns]), dense(face.row_slopes[:, nonzeros(flat)])
     linear = A[face.active[: len(A)] & ~region.equal]
     return A[region.equal], np.vstack([linear, curved])
 
@@ -153,16 +126,16 @@ def _widest_move(
 def end_of_escape(work: Workspace, x: Array) -> Array | None:
     """The last point of W along the direction of escape, or None if it has no end."""
     problem = work.problem
-    region, direction = problem.region, escape_direction(work, x)
+    direction = escape_direction(work, Evaluation(x))
     assert direction is not None
     size = np.abs(direction / problem.units)
     direction = np.where(size > _NOISE * size.max(), direction, 0.0)
     low, high = 0.0, _ENDLESS
-    if region.contains(problem.at(x + high * direction)):
+    if problem.is_feasible(x + high * direction):
         return None
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        if region.contains(problem.at(x + middle * direction)):
+        if problem.is_feasible(x + middle * direction):
             low = middle
         else:
             high = middle

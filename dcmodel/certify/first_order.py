@@ -1,4 +1,4 @@
-"""Covering every active piece with first-order tests, cheapest first."""
+"""Looking for multipliers that cover every active piece, cheapest means first."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -6,167 +6,208 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, dense, nonzeros
 from dcmodel.certify.branching import branch_and_bound
-from dcmodel.certify.directional import Directional, Slope
-from dcmodel.certify.rates import BoxTest, Range, Rates
+from dcmodel.certify.directional import Directional, Steepest
+from dcmodel.certify.multipliers import guess_multipliers
+from dcmodel.certify.rates import Rates
 from dcmodel.certify.rays import extreme_rays
+from dcmodel.check.conditions import Test
+from dcmodel.check.verifier import Verifier
+from dcmodel.check.witness import Bound, ForAll, ForEach, LossMinimum, Multipliers
 from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import MARGINAL, NOISE
 
 FEW_PIECES = 32  # up to here, listing beats branching
 MAX_PIECES = 1000
 _AXES = 5
-_ROUNDING = 1e-13  # a direction that falls no faster than this is not worth a look
 
 
 class Evidence(NamedTuple):
-    """What a test showed. A failure names a piece, and perhaps a way down on it.
+    """What a test found: a witness of stationarity, or else a piece that is in doubt.
 
-    A pass may name a direction too: one that falls, but within the tolerance.
+    Either may come with a direction that falls, if only within the tolerance.
     """
 
-    passed: bool
     method: str
     residual: float
-    covered: Any
+    witness: Any = None
     piece: Piece | None = None
     direction: Array | None = None
+    covered: Any = 0  # how many pieces were decided
 
     @property
     def refutes(self) -> bool:
-        return not self.passed and self.direction is not None
+        return self.witness is None and self.direction is not None
 
 
 class FirstOrder:
-    """The tests at one point; `evidence` runs them until one decides."""
+    """The tests at the verifier's point. `evidence` runs them until one decides."""
 
-    def __init__(self, rates: Rates, tolerance: float) -> None:
-        self.rates, self.pieces, self.tolerance = rates, rates.pieces, tolerance
+    def __init__(self, work: Workspace, verifier: Verifier) -> None:
+        self.verifier, self.tolerance = verifier, verifier.tolerance
+        self.pieces, self.units = verifier.pieces, work.problem.units
+        self.rates = Rates(work, self.pieces)
 
     @cached_property
     def directional(self) -> Directional:
         return Directional(self.rates)
 
-    def evidence(self) -> Evidence:
-        rates, pieces, work = self.rates, self.pieces, self.rates.work
-        problem = work.problem
-        box = rates.box_test(pieces.slope_range, self.tolerance)
+    def evidence(self, duals: Multipliers | None = None) -> Evidence:
+        """`duals` are a back end's, if it has just found this point."""
+        rates, pieces = self.rates, self.pieces
+        multipliers, box = self._box_test(None, duals)
         if box.residual <= self.tolerance:
-            hint = box.descent * problem.units**2 if box.is_marginal else None
-            return Evidence(True, "box test", box.residual, pieces.count, None, hint)
-        descent = np.nan_to_num(box.descent) * problem.units
-        if rates.is_separable:
+            hint = box.descent * self.units**2 if box.residual > MARGINAL else None
+            return Evidence("box test", box.residual, ForAll(multipliers), None, hint)
+        descent = np.nan_to_num(box.descent) * self.units
+        if rates.is_separable and descent.any():
             return self._worst_axis(box, descent)
-        if pieces.tangent.ties and (problem.gamma or rates.budgeted):
+        if pieces.has_ties and (rates.problem.gamma or rates.rests):
             return self._sufficient_tests() or self._complete_tests(descent)
-        evidence = self._piece(pieces.steepest())  # which stands for them all
-        return evidence._replace(covered=pieces.count) if evidence.passed else evidence
+        evidence = self.of_piece(pieces.steepest())  # which stands for them all
+        if evidence.witness is None:
+            return evidence
+        return evidence._replace(witness=ForAll(evidence.witness))
 
-    def _worst_axis(self, box: BoxTest, descent: Array) -> Evidence:
+    def _box_test(
+        self, piece: Piece | None, duals: Multipliers | None = None
+    ) -> tuple[Multipliers, Test]:
+        if self.rates.is_separable:
+            duals = Multipliers()
+        elif duals is None or self.verifier.test(duals, piece).residual > MARGINAL:
+            duals = guess_multipliers(self.rates, piece).multipliers or duals
+        duals = duals or Multipliers()
+        return duals, self.verifier.test(duals, piece)
+
+    def _worst_axis(self, box: Test, descent: Array) -> Evidence:
         """The refutation, where the box test is exact and has failed."""
-        falling = np.flatnonzero(descent)
-        residuals = np.abs(box.descent[falling]) / self.rates.scale(falling)
-        worst = falling[np.argmax(residuals)]
+        falling = nonzeros(descent)
+        scales = self.verifier.conditions.scales.of_objective(falling)[falling]
+        worst = falling[np.argmax(np.abs(box.descent[falling]) / scales)]
         axis = np.where(np.arange(len(descent)) == worst, descent, 0.0)
-        piece = self.pieces.steepest(axis)
-        return Evidence(False, "box test", box.residual, 1, piece, axis)
+        return Evidence(
+            "box test", box.residual, None, self.pieces.steepest(axis), axis, 1
+        )
 
     def _sufficient_tests(self) -> Evidence | None:
         """Convex programs that cover all pieces at once; None if neither decides."""
-        pieces = self.pieces
-        tests = {"slope ranges": self._ranges, "loss minimum": self._floor}
-        for method, test in tests.items():
-            slope = test()
-            if slope is not None and slope.residual <= self.tolerance:
-                return Evidence(True, method, slope.residual, pieces.count)
-            if slope is not None:  # its direction is a good guess at the worst piece
-                guess = self._piece(pieces.steepest(slope.direction))
-                if guess.refutes:
-                    return guess
+        for method in ("slope ranges", "loss minimum"):
+            test = self if method == "slope ranges" else self._relaxed()
+            if test is None or (steepest := test.directional.solve(None)) is None:
+                continue
+            residual = test.verifier.test(steepest.multipliers).residual
+            if residual <= self.tolerance:
+                witness = ForAll(steepest.multipliers)
+                return Evidence(
+                    method, residual, witness if test is self else LossMinimum(witness)
+                )
+            # Its direction is a good guess at the worst piece.
+            if (
+                guess := self.of_piece(self.pieces.steepest(steepest.direction))
+            ).refutes:
+                return guess
         return None
+
+    def _relaxed(self) -> FirstOrder | None:
+        """The tests for the loss alone, if the penalty is at its least."""
+        if (verifier := self.verifier.relaxed) is None:
+            return None
+        return FirstOrder(self.rates.work.on(verifier.problem), verifier)
+
+    def loss_minimum(self) -> Evidence | None:
+        """A witness that the loss and the penalty are both at their least, if any."""
+        if (relaxed := self._relaxed()) is None or not relaxed.rates.has_slopes:
+            return None
+        if (evidence := relaxed.evidence()).witness is None:
+            return None
+        return evidence._replace(
+            method="loss minimum", witness=LossMinimum(evidence.witness)
+        )
 
     def _complete_tests(self, descent: Array) -> Evidence:
         """Tests that decide either way, within their budgets."""
         pieces = self.pieces
         if pieces.count <= FEW_PIECES:
-            return each_piece(pieces, self._piece, FEW_PIECES)
+            return each_piece(pieces, self.of_piece, ForEach, FEW_PIECES)
         for direction in self._guesses(descent):
-            if (guess := self._piece(pieces.steepest(direction))).refutes:
+            if (guess := self.of_piece(pieces.steepest(direction))).refutes:
                 return guess
-        for method, slope in self._exact_tests():
-            if slope is not None and slope.residual <= self.tolerance:
-                return Evidence(True, method, slope.residual, pieces.count)
-            if slope is not None:
-                piece = pieces.steepest(slope.direction)
-                return Evidence(False, method, slope.found, 1, piece, slope.direction)
-        return each_piece(pieces, self._piece, MAX_PIECES)
+        for method, source, steepest in self._exact_tests():
+            if steepest is not None and steepest.bound <= self.tolerance:
+                return Evidence(method, steepest.bound, Bound(steepest.bound, source))
+            if steepest is not None:
+                piece = pieces.steepest(steepest.direction)
+                return Evidence(
+                    method, steepest.rate, None, piece, steepest.direction, 1
+                )
+        return each_piece(pieces, self.of_piece, ForEach, MAX_PIECES)
 
     def _guesses(self, descent: Array) -> Iterator[Array]:
-        """Likely ways down. At a 2-norm's kink, a budget may allow only the axes."""
+        """Likely ways down. At a 2-norm's kink, only the axes may be feasible."""
         yield descent
-        if self.rates.budgeted and self.pieces.tangent.is_round.any():
-            pull = -self.rates.root_gradients[0] * self.rates.work.problem.units
+        if self.rates.rests and self.pieces.count == np.inf:
+            pull = -dense(self.rates.gradients[:1])[0] * self.units
             pull[np.where(pull > 0, *self.rates.blocked)] = 0.0
             for entry in np.argsort(-np.abs(pull))[:_AXES]:
                 yield np.where(np.arange(len(pull)) == entry, pull, 0.0)
 
-    def _ranges(self) -> Slope | None:
-        return self.directional.test(self.pieces.slope_range)
+    def _exact_tests(self) -> Iterator[tuple[str, str, Steepest | None]]:
+        bound = branch_and_bound(self.directional, self.tolerance)
+        yield "branch and bound", "the bound that HiGHS reports", bound
+        if self.pieces.count == np.inf:
+            rays = extreme_rays(self.directional)
+            yield "extreme rays", "an enumeration outside the verifier", rays
 
-    def _floor(self) -> Slope | None:
-        """Where P is at its least, it is enough to minimise the loss on W."""
-        work, x = self.rates.work, self.rates.x
-        problem = work.problem
-        if not problem.combined.nonneg or problem.combined.value(x) > 0:
-            return None
-        loss_alone = work.on(problem.unpenalised())
-        return Directional(Rates(loss_alone, ActivePieces(loss_alone.problem, x))).test(
-            None
-        )
+    def least_multipliers(self, piece: Piece, leeway: float) -> Multipliers:
+        multipliers, box = self._box_test(piece)
+        is_found = box.residual <= self.tolerance
+        steepest = None if is_found else self.directional.solve(piece, leeway)
+        return multipliers if steepest is None else steepest.multipliers
 
-    def _exact_tests(self) -> Iterator[tuple[str, Slope | None]]:
-        yield "branch and bound", branch_and_bound(self.directional, self.tolerance)
-        if self.pieces.tangent.is_round.any():
-            yield "extreme rays", extreme_rays(self.directional)
-
-    def slope(self, piece: Piece, leeway: float = 0.0) -> Slope:
-        slopes: Range = piece.slope, piece.slope
-        box = self.rates.box_test(slopes, self.tolerance)
+    def of_piece(self, piece: Piece) -> Evidence:
+        """Its witness, if it has one, is the piece's multipliers."""
+        multipliers, box = self._box_test(piece)
         if box.residual <= self.tolerance:
-            return Slope(box.residual, 0.0, box.descent, box.multiplier)
-        slope = self.directional.test(slopes, leeway)
-        assert slope is not None  # one piece always gives a convex problem
-        return slope
-
-    def _piece(self, piece: Piece) -> Evidence:
-        slope = self.slope(piece)
-        if slope.residual <= self.tolerance:
-            hint = slope.direction if slope.found > _ROUNDING else None
-            return Evidence(True, "enumeration", slope.residual, 1, None, hint)
-        if slope.found > self.tolerance / 2:
-            found, direction = slope.found, slope.direction
-            return Evidence(False, "enumeration", found, 1, piece, direction)
-        return Evidence(False, "enumeration", slope.residual, 0, piece)
+            hint = box.descent * self.units**2 if box.residual > MARGINAL else None
+            return Evidence("enumeration", box.residual, multipliers, None, hint, 1)
+        if (steepest := self.directional.solve(piece)) is None:
+            return Evidence("enumeration", np.inf, None, piece)
+        residual = self.verifier.test(steepest.multipliers, piece).residual
+        if residual <= self.tolerance:
+            hint = steepest.direction if steepest.rate > NOISE else None
+            return Evidence(
+                "enumeration", residual, steepest.multipliers, None, hint, 1
+            )
+        if steepest.rate > self.tolerance / 2:
+            return Evidence(
+                "enumeration", steepest.rate, None, piece, steepest.direction, 1
+            )
+        return Evidence("enumeration", residual, None, piece)
 
 
 def each_piece(
-    pieces: ActivePieces, test: Callable[[Piece], Evidence], limit: int
+    pieces: ActivePieces,
+    test: Callable[[Piece], Evidence],
+    joined: Callable[[list[Any]], Any],
+    limit: int,
 ) -> Evidence:
-    """Test every piece. Past the limit, test a sample, which can only refute."""
+    """Test every piece, and join their witnesses.
+
+    Past the limit, test a sample, which can only refute.
+    """
     complete, rng = pieces.count <= limit, np.random.default_rng(0)
     tested = pieces if complete else (pieces.sample(rng) for _ in range(FEW_PIECES))
-    worst, covered = None, 0
+    found, covered = [], 0
     for piece in tested:
-        evidence = test(piece)
+        found.append(evidence := test(piece))
         covered += evidence.covered
         if evidence.refutes:
             return evidence._replace(covered=covered)
-        if worst is None or _severity(evidence) > _severity(worst):
-            worst = evidence
-    assert worst is not None
-    passed = complete and worst.passed
-    return worst._replace(passed=passed, covered=pieces.count if passed else covered)
-
-
-def _severity(evidence: Evidence) -> tuple[bool, float]:
-    return not evidence.passed, evidence.residual
+    worst = max(
+        found, key=lambda evidence: (evidence.witness is None, evidence.residual)
+    )
+    if complete and worst.witness is not None:
+        return worst._replace(witness=joined([evidence.witness for evidence in found]))
+    return worst._replace(witness=None, direction=None, covered=covered)

@@ -5,58 +5,53 @@ from functools import partial
 import numpy as np
 
 from dcmodel.certify.first_order import Evidence, each_piece
-from dcmodel.certify.rates import Rates
-from dcmodel.errors import UnboundedError
-from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.solve.cone import SOLVED
-from dcmodel.solve.conic import Conic
+from dcmodel.check.cones import Subproblem
+from dcmodel.check.verifier import Verifier
+from dcmodel.check.witness import LossMinimum, Optima
+from dcmodel.pieces.active import Piece
+from dcmodel.solve.interior import SOLVED, solve_form
 from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import EXACT_PRICE, GAP_SHARE
 
 MAX_SUBPROBLEMS = 200
 GAP_METHODS = "subproblems", "loss subproblem"
 
 
-def gap_tolerance(tolerance: float) -> float:
-    return tolerance / 10
-
-
-def subproblem_test(rates: Rates, tolerance: float, conic: Conic) -> Evidence:
+def subproblem_test(work: Workspace, verifier: Verifier) -> Evidence:
     """Does x solve (4) for every piece, to within a share of the objective's size?"""
-    work, pieces, x = rates.work, rates.pieces, rates.x
-    problem = work.problem
-    test = partial(_solves, conic, gap_tolerance(tolerance))
-    is_slack = problem.constraints and not rates.budgeted
-    at_floor = problem.combined.nonneg and problem.combined.value(x) <= 0
-    if is_slack or (at_floor and pieces.count > 1):
-        loss_alone = work.on(problem.unpenalised())
-        evidence = test(loss_alone, ActivePieces(loss_alone.problem, x).steepest())
-        if evidence.passed:
-            return evidence._replace(method="loss subproblem", covered=pieces.count)
-        if is_slack:
-            return evidence._replace(piece=pieces.steepest())
-    return each_piece(pieces, partial(test, work), MAX_SUBPROBLEMS)
+    problem, pieces = verifier.problem, verifier.pieces
+    if (pieces.count > 1 or problem.constraints or not verifier.has_all_pieces) and (
+        relaxed := verifier.relaxed
+    ):
+        evidence = _on_each_piece(work, relaxed, None)
+        if evidence.witness is not None:
+            witness = LossMinimum(evidence.witness)
+            return evidence._replace(method="loss subproblem", witness=witness)
+    if problem.is_piecewise_affine or not any(rows.any() for rows in pieces.binding):
+        return _on_each_piece(work, verifier, None)
+    for price in (EXACT_PRICE, 10 * EXACT_PRICE):
+        if (evidence := _on_each_piece(work, verifier, price)).witness is not None:
+            break
+    return evidence
 
 
-def _solves(conic: Conic, tolerance: float, work: Workspace, piece: Piece) -> Evidence:
-    convex, x = (
-        work.on(work.problem.linearised(piece.slope, piece.constant)),
-        piece.anchor,
-    )
-    try:
-        answer = conic.answer(convex, piece)
-    except UnboundedError:
-        answer = None
-    if answer is None or answer.status not in SOLVED:
-        return Evidence(False, "subproblems", np.inf, 0, piece)
-    merit = convex.value(x)
-    gain = merit - convex.value(answer.x)
-    # An answer worse than x is as inaccurate as it is worse.
-    residual = (abs(gain) + answer.error) / answer.size
-    # One huge entry inflates the size, so the objective's own value counts too.
-    if gain > min(tolerance * answer.size, 10 * answer.error + tolerance * abs(merit)):
-        return Evidence(False, "subproblems", residual, 1, piece, answer.x - x)
-    # A pass needs a solver error small beside the objective, unless that is about 0.
-    resolved = answer.error <= 1e-4 * abs(merit) or abs(merit) <= 1e-12 * answer.size
-    if residual <= tolerance and resolved:
-        return Evidence(True, "subproblems", residual, 1)
-    return Evidence(False, "subproblems", residual, 0, piece)
+def _on_each_piece(
+    work: Workspace, verifier: Verifier, price: float | None
+) -> Evidence:
+    def test(piece: Piece) -> Evidence:
+        if not all(np.isfinite(part.rest.sum()) for part in piece.parts):
+            return Evidence("subproblems", np.inf, None, piece)
+        subproblem = Subproblem(verifier.problem, piece, price)
+        status, solution = solve_form(work, subproblem.form)
+        if status not in SOLVED:
+            return Evidence("subproblems", np.inf, None, piece)
+        gap = subproblem.gap(solution, limit := GAP_SHARE * verifier.tolerance)
+        if gap.residual <= limit:
+            return Evidence("subproblems", gap.residual, solution, covered=1)
+        direction = gap.point - verifier.x if gap.is_lower else None
+        return Evidence(
+            "subproblems", gap.residual, None, piece, direction, gap.is_lower
+        )
+
+    joined = partial(Optima, price=price)
+    return each_piece(verifier.pieces, test, joined, MAX_SUBPROBLEMS)

@@ -1,4 +1,7 @@
-"""For problem (3): which constraint qualification holds, and the multipliers."""
+"""For problem (3): which constraint qualification holds, and the least multipliers.
+
+They inform the user and the theorems. The verdict needs neither.
+"""
 
 from dataclasses import replace
 from itertools import islice
@@ -6,49 +9,57 @@ from itertools import islice
 import numpy as np
 
 from dcmodel.certify.first_order import FEW_PIECES, FirstOrder
+from dcmodel.certify.gap import GAP_METHODS
 from dcmodel.graph.linear import Linear
-from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import ActivePieces
+from dcmodel.results import Certificate
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import NEAR
 
-_ROOM = 1e-6  # a Slater point leaves this much of the budget, relative to P's terms
-_LEEWAY = 1e-4  # a little in the budget makes the least multiplier the only one
+_LEEWAY = 1e-4  # in the budget, beside rates of about 1
 
 
-def qualification(work: Workspace, pieces: ActivePieces) -> str | None:
-    region = work.problem.region
-    atoms = atoms_in(work.problem.combined.g, region.curved)
-    if not region.cones and all(atom.polyhedral for atom in atoms):
-        return "piecewise affine"
-    return "pointwise Slater" if _has_slater_direction(work, pieces) else None
+def qualified(certificate: Certificate, test: FirstOrder) -> Certificate:
+    work, pieces = test.rates.work, test.pieces
+    if not test.rates.rests:
+        least = (0.0,) if work.problem.budget else ()
+        return replace(certificate, qualification="slack", multipliers=least)
+    holds = "piecewise affine" if work.problem.is_piecewise_affine else None
+    if not work.problem.budget:
+        return replace(certificate, qualification=holds)
+    if not holds and _has_slater_direction(work, pieces):
+        holds = "pointwise Slater"
+    # The least γⱼ of Proposition 2.4(b), for each of the first few active pieces.
+    if certificate.method in GAP_METHODS or not test.rates.has_slopes:
+        found = []
+    elif certificate.duals and pieces.count == 1 and certificate.method == "box test":
+        found = [certificate.duals.rows[-1]]
+    else:
+        each = (test.least_multipliers(p, _LEEWAY) for p in islice(pieces, FEW_PIECES))
+        found = [0.0 if m.nonconvex is None else m.nonconvex[0] for m in each]
+    return replace(
+        certificate, qualification=holds, multipliers=tuple(map(float, found))
+    )
 
 
 def _has_slater_direction(work: Workspace, pieces: ActivePieces) -> bool:
     """Does one feasible direction lower g - hⱼ for every active j?"""
-    problem = work.problem
-    if pieces.count > FEW_PIECES or (
-        problem.combined.nonneg and problem.constraints[0].beta == 0
-    ):
+    problem, (budget,) = work.problem, work.problem.constraints
+    if pieces.count > FEW_PIECES or (budget.penalty.nonneg and budget.beta == 0):
         return False
     x, listed = pieces.x, list(pieces)
-    size = problem.at(x).magnitude(problem.combined.declared)[0]
+    room = NEAR * pieces.point.magnitude(budget.penalty.declared)[0]
     units = np.maximum(problem.units, np.abs(x))
-    problems = [problem.linearised(p.slope, p.constant) for p in listed]
     # Try the minimiser of the mean of the convex functions, within a box about x.
-    mean = np.mean([p.slope for p in listed], axis=0)
+    mean = np.mean([piece.slope for piece in listed], axis=0)
     lowest = replace(
         problem.linearised(mean, 0.0).penalised(1.0),
         loss=Linear.zero(),
         region=problem.region.narrowed(x - units, x + units),
     )
-    y = Solver().step(Workspace(lowest), ActivePieces(lowest, x).steepest())
-    return y is not None and all(
-        p.constraints[0].excess(y)[0] < -_ROOM * size for p in problems
-    )
-
-
-def multipliers(test: FirstOrder) -> tuple[float, ...]:
-    """The least γⱼ of Proposition 2.4(b), for each of the first few active pieces."""
-    pieces = islice(test.pieces, FEW_PIECES)
-    return tuple(float(test.slope(piece, _LEEWAY).multiplier) for piece in pieces)
+    piece = ActivePieces(lowest, x).steepest()
+    if (y := Solver().step(Workspace(lowest, work.deadline), piece)) is None:
+        return False
+    g = problem.at(y).value(budget.penalty.g)[0]
+    return all(g - p.constant - p.slope @ y < budget.beta - room for p in listed)

@@ -13,7 +13,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, dense, row_maxima
-from dcmodel.certify.directional import Directional, Slope
+from dcmodel.certify.directional import Directional, Steepest
 from dcmodel.certify.rates import Rates
 
 MAX_RAYS = 300_000
@@ -22,13 +22,13 @@ _BATCH = 500_000  # numbers held at a time
 _ON_WALL = 1e-11  # a ray may cross a wall by this much, through rounding
 
 
-def extreme_rays(directional: Directional) -> Slope | None:
+def extreme_rays(directional: Directional) -> Steepest | None:
     """None if the convex part is not plainly polyhedral, or the rays are too many."""
     rates, extent = directional.rates, directional.extent
     kinks = _kink_planes(rates)
-    if kinks is None or rates.budgeted or (rates.curved.size and rates.tangent.ties):
+    if kinks is None or rates.rests or (rates.curved.size and rates.has_kinks):
         return None
-    region = rates.work.problem.region
+    region = rates.problem.region
     movable = np.flatnonzero(~(rates.blocked[0] & rates.blocked[1]))
 
     def normalised(*parts: Array) -> Array:
@@ -37,7 +37,7 @@ def extreme_rays(directional: Directional) -> Slope | None:
 
     A, equal = dense(region.A[rates.rows]), region.equal[rates.rows]
     equalities = la.orth(normalised(A[equal]).T, rcond=1e-12).T
-    walls = normalised(A[~equal], rates.root_gradients[1:])
+    walls = normalised(A[~equal], dense(rates.gradients[1:]))
     planes = np.unique(np.vstack([walls, normalised(kinks)]), axis=0)
     count, rank = len(movable), len(equalities)
     extras = range(min(len(planes), count - rank - 1) + 1)
@@ -48,7 +48,7 @@ def extreme_rays(directional: Directional) -> Slope | None:
         return None
 
     cannot_rise, cannot_fall = rates.blocked
-    worst = Slope(0.0, 0.0, np.zeros(len(extent)), 0.0)
+    worst = Steepest(0.0, 0.0, np.zeros(len(extent)))
     for extra in extras:
         for rays in _rays(equalities, planes, extra):
             rates.work.time_left()
@@ -58,25 +58,25 @@ def extreme_rays(directional: Directional) -> Slope | None:
             blocked = ((z > 0) & cannot_rise | (z < 0) & cannot_fall).any(axis=1)
             d = z[inside & ~blocked] * extent
             slope = _slopes(rates, d)
-            if len(d) and -slope.min() > worst.residual:
-                worst = Slope(-slope.min(), -slope.min(), d[slope.argmin()], 0.0)
+            if len(d) and -slope.min() > worst.bound:
+                worst = Steepest(-slope.min(), -slope.min(), d[slope.argmin()])
     return worst
 
 
 def _slopes(rates: Rates, d: Array) -> Array:
     """The objective's directional derivative along each row of d."""
-    rise, fall = rates.penalty_rates((rates.pieces.gradient,) * 2)
+    rise, fall = rates.penalty_rates(rates.pieces.untied())
     columns = sp.csr_array(d.T)
     penalty = np.maximum(d, 0) @ rise - np.minimum(d, 0) @ fall
-    penalty -= rates.pieces.tangent.tie_moves(columns)[0]
-    slope = d @ rates.root_gradients[0] + rates.work.problem.gamma * penalty
-    if not rates.is_plain:
-        slope += rates.tangent.tie_moves(columns)[0]
+    penalty -= rates.pieces.parts[0].tangent.tie_moves(columns).toarray()[0]
+    slope = d @ dense(rates.gradients[:1])[0] + rates.problem.gamma * penalty
+    if rates.has_kinks:
+        slope += rates.tangent.tie_moves(columns).toarray()[0]
     return slope
 
 
 def _kink_planes(rates: Rates) -> Array | None:
-    if rates.is_plain or not rates.tangent.ties:
+    if not rates.has_kinks:
         return np.zeros((0, len(rates.x)))
     t = rates.tangent
     if t.is_round.any() or t.inner.nnz or t.candidates > _MOST_CANDIDATES:

@@ -1,6 +1,6 @@
 """What the solving side hands to the verifier: plain arrays, none of them trusted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from dcmodel.arrays import Array
@@ -18,3 +18,52 @@ class Multipliers(NamedTuple):
     curved: Array | None = None  # of W's convex rows
     nonconvex: Array | None = None  # of the DC constraints' rows, end to end
     subgradients: Mapping[Atom, Array] = {}
+
+
+class PrimalDual(NamedTuple):
+    """A solution of a `ConeForm`: v, the slack b - Av, and the dual."""
+
+    primal: Array
+    slack: Array
+    dual: Array
+
+
+class ForAll(NamedTuple):
+    """Multipliers that serve every active piece at once."""
+
+    multipliers: Multipliers
+
+
+class ForEach(NamedTuple):
+    """Multipliers for each active piece, in order."""
+
+    multipliers: Sequence[Multipliers]
+
+
+class Optima(NamedTuple):
+    """The solution of each active piece's subproblem, in order.
+
+    There the DC constraints may be violated at `price`, if one is given.
+    """
+
+    solutions: Sequence[PrimalDual]
+    price: float | None = None
+
+
+class LossMinimum(NamedTuple):
+    """The penalty is at its least, and this shows that the loss is too."""
+
+    witness: ForAll | Optima
+
+
+class Bound(NamedTuple):
+    """The steepest descent on any piece, on the word of `source`.
+
+    No short witness exists for it in general, since the question is coNP-hard.
+    """
+
+    residual: float
+    source: str
+
+
+type Witness = ForAll | ForEach | Optima | LossMinimum | Bound

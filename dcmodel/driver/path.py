@@ -13,7 +13,6 @@ from dcmodel.errors import ModelError
 from dcmodel.results import Iteration, Result, Status
 from dcmodel.search.moves import promising_start
 from dcmodel.search.search import moves_along_path
-from dcmodel.solve.solver import Solver
 
 
 def follow(
@@ -26,7 +25,7 @@ def follow(
     """A result for each value, warm-started from the one before."""
     if settings.callback is not None:
         settings = replace(settings, callback=_guarded(settings.callback, varying))
-    deadline, solver, done = settings.deadline(), Solver(settings.solver), 0
+    deadline, solver, done = settings.deadline(), settings.new_solver(), 0
     checks: dict[object, PathCheck] = {}
 
     def from_here() -> Iterator[Result]:

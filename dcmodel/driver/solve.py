@@ -1,5 +1,6 @@
 """One call of `solve`: the start, the descent, the search, and the record of them."""
 
+import time
 from collections.abc import Iterable
 from itertools import islice
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from dcmodel.arrays import Array, support_of
 from dcmodel.bounds.proof import Proof
-from dcmodel.descent.loop import Ending, Step
+from dcmodel.descent.loop import Ending
 from dcmodel.descent.settings import Settings
+from dcmodel.descent.steps import Step
+from dcmodel.errors import InfeasibleError
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
+from dcmodel.search.feasible import feasible_start
 from dcmodel.search.restarts import restarts
 from dcmodel.search.search import (
     DIVERGED,
@@ -18,11 +22,12 @@ from dcmodel.search.search import (
     is_lower,
     moves_along_path,
 )
-from dcmodel.search.starts import enter_budget
 from dcmodel.solve.projection import project, sparse_point
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.declaration import Declaration
+
+_GRACE = 1.0  # seconds
 
 
 class Driver:
@@ -46,8 +51,8 @@ class Driver:
         """`warm` marks a start that is only the previous point of a path."""
         work, descent = self.work, self.descent
         backend = descent.solver.backend(work)
-        x = sparse_point(work) if start is None else project(work, start)
-        self.x = x = enter_budget(descent, x) if work.problem.constraints else x
+        known = descent.solver.fallbacks.copy()
+        self.x = x = self._start(start, deadline, warm)
         work.deadline = deadline
         try:
             self._record(Step(x, "start"))
@@ -65,25 +70,54 @@ class Driver:
         except OutOfTime:
             status = Status.TIME_LIMIT
         name = (descent.solver.last or backend).name
-        result = self._result(status, name)
+        result = self._result(status, name, tuple(descent.solver.fallbacks - known))
         result = self.proof.attach(result) if self.proof else result
         if self.settings.verbose:
-            print(result)
+            print(
+                self.settings.shown(result),
+                *(f"  fall-back: {f}" for f in result.fallbacks),
+                sep="\n",
+            )
         return result
 
-    def _result(self, status: Status, backend: str) -> Result:
+    def _start(self, given: Array | None, deadline: float, warm: bool) -> Array:
+        """Only a feasible point may be returned, so finding one gets a little grace."""
+        work = self.work
+        work.deadline = max(deadline, time.monotonic() + _GRACE)
+        try:
+            x = sparse_point(work) if given is None else project(work, given)
+            return feasible_start(self.descent, self.declaration, x, given is not None)
+        except OutOfTime:
+            if warm:
+                raise
+            raise InfeasibleError(
+                "No feasible point was found within time_limit, which says nothing of "
+                "whether one exists. Raise the limit, or give a feasible start."
+            ) from None
+
+    def _result(
+        self, status: Status, backend: str, fallbacks: tuple[str, ...]
+    ) -> Result:
         work, last = self.work, self.history[-1]
         problem = work.problem
         certificate = self.certificate or Certificate(
             Verdict.UNDECIDED, np.nan, self.settings.tol, "none", 0, 0, problem.layout
         )
         ends: list[float] = []
-        for merit in sorted([*self.met, work.value(self.x)]):
-            if not ends or is_lower(ends[-1], merit):
-                ends.append(merit)
+        for value in sorted([*self.met, work.value(self.x)]):
+            if not ends or is_lower(ends[-1], value):
+                ends.append(value)
         place = problem.layout, last.support, last.entries, last.objective
-        met = tuple(merit + float(problem.loss.offset[0]) for merit in ends)
-        return Result(*place, status, certificate, tuple(self.history), backend, met)
+        met = tuple(value + float(problem.loss.offset[0]) for value in ends)
+        return Result(
+            *place,
+            status,
+            certificate,
+            tuple(self.history),
+            backend,
+            met,
+            fallbacks=fallbacks,
+        )
 
     def _descend(self) -> Status:
         for step in self.descent.run(self.x):
@@ -103,7 +137,7 @@ class Driver:
         descent, plain = self.descent, self.descent.plain
         # A warm start is a poor guide when the penalty picks out a subset.
         if (
-            searching or (warm and self.work.problem.penalty.ranks_terms)
+            searching or (warm and self.work.problem.combined.ranks_terms)
         ) and not plain:
             search = Search(descent, self.x)
             yield from search
@@ -152,7 +186,7 @@ class Driver:
             len(self.history),
             step.move,
             1 if step.pieces is None else step.pieces.count,
-            tuple((str(piece), merit + constant) for piece, merit in step.trials),
+            tuple((str(piece), value + constant) for piece, value in step.trials),
         )
         self.certificate = None  # first, so that Ctrl-C cannot leave it on a new point
         self.history.append(iteration)

@@ -6,17 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from dcmodel.certify.first_order import FirstOrder
-from dcmodel.certify.rates import Rates
+from dcmodel.check.verifier import Verifier
 from dcmodel.descent.settings import Settings
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Norm
 from dcmodel.graph.linear import Linear
-from dcmodel.pieces.active import ActivePieces
+from dcmodel.pieces.scaled import balance
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.problem import Constraint
 from dcmodel.search.starts import land
 from dcmodel.solve.projection import sparse_point
-from dcmodel.solve.scaled import balance
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import TOLERANCE
@@ -44,8 +43,7 @@ def zero_threshold(at: Callable[[float], Workspace]) -> float:
 
     def residual(power: float) -> float:
         work = at(2**power)
-        rates = Rates(work, ActivePieces(work.problem, x))
-        return FirstOrder(rates, 1e-9).evidence().residual
+        return FirstOrder(work, Verifier(work.problem, x, 1e-9)).evidence().residual
 
     # A million times the strength that balances the loss is past any real threshold.
     # A whole power makes equivalent models bisect alike.

@@ -61,6 +61,8 @@ class Problem:
     def _read(self, constraints: Any) -> None:
         """Constraints on signs alone keep the closed form."""
         declared = Declaration(cp.sum(self.v), 0, constraints, 1.0, constrained=False)
+        if declared.nonconvex:
+            raise ModelError("A constraint is not convex by cvxpy's rules.")
         if len(declared.layout.variables) > 1:
             raise ModelError("The constraints may use no variable but the v given.")
         self.extra, region = declared.constraints, Reader(declared).problem().region

@@ -77,15 +77,25 @@ class Evaluation:
                     rough += block.apply_magnitudes(1.0 * ~smooth)
         return rough == 0
 
-    def sensitivity(self, function: Linear, weight: Array) -> Array:
-        """For each entry of x, the size of the terms that add up to the gradient."""
+    def sensitivity(
+        self, function: Linear, weight: Array, wanted: Array | None = None
+    ) -> Array:
+        """For each entry of x, the size of the terms that add up to the gradient.
+
+        Entries that are not `wanted` may be left short, to save a pass over the data.
+        """
         total = np.zeros(len(self.x))
         for block in function.blocks:
-            pulled, atom = block.pull_magnitudes(weight), block.source
+            atom, is_data = block.source, block.size > 1 and block.matrix is not None
+            is_few = wanted is not None and 2 * len(wanted) < len(total)
+            if wanted is not None and is_few and is_data and not isinstance(atom, Atom):
+                total[wanted] += abs(block.columns(wanted)) @ weight
+                continue
+            pulled = block.pull_magnitudes(weight)
             if isinstance(atom, Atom):
                 inner = atom.sensitivity(self.rows(atom), self.row_magnitudes(atom))
                 inner = np.where(pulled[:, None] > 0, pulled[:, None] * inner, 0.0)
-                pulled = self.sensitivity(atom.argument, inner.ravel())
+                pulled = self.sensitivity(atom.argument, inner.ravel(), wanted)
             total += pulled
         return total
 

@@ -42,7 +42,7 @@ class Tangent:
 
     Values within `tolerance` of each other tie, and so do those that differ by at most
     `eps` in the function's own units. Only convex kinks tie: at a concave one, or if
-    `tolerance` is None, one branch is taken.
+    `tolerance` is None, or in a row that is not `live`, one branch is taken.
     """
 
     def __init__(
@@ -52,6 +52,7 @@ class Tangent:
         tolerance: float | None,
         seed: Matrix | None = None,
         eps: float = 0.0,
+        live: Array | None = None,
     ) -> None:
         self.point, self.tolerance, self.eps = point, tolerance, eps
         seed = np.ones(1) if seed is None else seed
@@ -61,7 +62,8 @@ class Tangent:
         self.ties = self.candidates = 0
         self._links: list[tuple[Array, Array, Array]] = []
         self._waiting: deque[tuple[Linear, Matrix, int, Array]] = deque()
-        self.gradient = self._pull(function, seed, 0, np.ones(self.roots))
+        live = np.ones(self.roots) if live is None else live
+        self.gradient = self._pull(function, seed, 0, live)
         self._rows = []
         while self._waiting:
             self._rows.append(self._pull(*self._waiting.popleft()))
@@ -83,7 +85,11 @@ class Tangent:
     def _through(self, atom: Atom, seed: Matrix, first: int, worth: Array) -> Matrix:
         u, kinks = self.point.rows(atom), None
         if atom.kinked and self.tolerance is not None:
-            weight = atom.sign * (seed * worth[0] if seed.ndim == 1 else worth @ seed)
+            signed = atom.sign * seed
+            if seed.ndim == 1:
+                weight = worth[0] * signed
+            else:  # a kink is convex if it is so in any row
+                weight = worth @ (signed + abs(signed)) / 2
             reach = self.tolerance * self.point.row_magnitudes(atom)
             slack = self.eps / np.where(weight > 0, weight, np.inf)
             kinks = atom.kinks(u, reach, slack, weight > 0)
@@ -175,7 +181,7 @@ class Tangent:
     def inner(self) -> Matrix:
         return self._reads[self.roots :]
 
-    def tie_moves(self, directions: Matrix) -> Array:
+    def tie_moves(self, directions: Matrix) -> Matrix:
         """weights @ t with the gaps left out, for each column d of a sparse matrix."""
         moves = sp.csr_array((self.ties, directions.shape[1]))
         direct = self.rows @ directions
@@ -195,7 +201,18 @@ class Tangent:
             else:
                 moved = sp.csr_array((value**2, (tie, stored.col)), moves.shape).sqrt()
             moves = moves + moved
-        return (self.weights @ moves).toarray()
+        return self.weights @ moves
+
+    def subgradients(self, roots: Array, shares: Array) -> dict[Atom, Array]:
+        """Each tied atom's subgradient, from the roots' and candidates' multipliers."""
+        weights = roots @ self.weights + shares @ self.inner
+        sums: dict[Atom, Array] = {}
+        for atom, _, _, kinks, first in self.visits:
+            if kinks is not None:
+                own = slice(first, first + len(kinks.entry))
+                total = sums.setdefault(atom, np.zeros((2, atom.argument.size)))
+                total[:, kinks.entry] += [shares[own], weights[self.owner[own]]]
+        return {a: np.where(w > 0, s / w, 0.0) for a, (s, w) in sums.items()}
 
     def jacobian(self, function: Linear, rows: Array, columns: Array) -> Matrix:
         """Part of the Jacobian of an atom's argument, along one branch of each kink."""

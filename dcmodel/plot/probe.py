@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dcmodel.arrays import Array
+from dcmodel.descent.settings import Settings
 from dcmodel.errors import UnboundedError
 from dcmodel.graph.point import Evaluation
 from dcmodel.model import BaseModel
@@ -71,9 +72,12 @@ class Probe:
         """The solution of a piece's subproblem, if it has one, and its value."""
         convex = self._problem.linearised(piece.slope, piece.constant)
         try:
-            x = Solver().step(Workspace(convex), piece)
+            step = (
+                Settings().descent(Workspace(convex), Solver()).best_step([piece], "")
+            )
         except UnboundedError:
             return None, -np.inf
+        x = None if step is None else step.x
         return x, np.nan if x is None else convex.objective(x)
 
 

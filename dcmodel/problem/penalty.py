@@ -41,8 +41,10 @@ class Penalty:
         self, declared: Linear, g: Linear, h: Linear, size: int, nonneg: bool = False
     ) -> None:
         self.declared, self.g, self.h, self.nonneg = declared, g, h, nonneg
-        split = Partition(size).split(g, h, with_groups=False)
-        self.separable, _, self.g_rest, self.h_rest = split
+        # Only a single row has a part on the entries.
+        parts = (g, h) if g.size == 1 else (Linear.zero(), Linear.zero())
+        self.separable, _, *rests = Partition(size).split(*parts, with_groups=False)
+        self.g_rest, self.h_rest = rests if g.size == 1 else (g, h)
         self.constant = g.offset[0] - h.offset[0]
         self.is_separable = not (self.g_rest.blocks or self.h_rest.blocks)
 

@@ -1,44 +1,65 @@
 """One numeric problem: a declaration at the Parameters' current values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
+from dcmodel.graph.atoms import Norm
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.region import Region
 from dcmodel.structure.layout import Layout
+from dcmodel.terms.formulas import ExcessOf
 from dcmodel.tolerances import FEASIBLE, FLOOR, ROUNDING
 
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
-    """P(x) <= beta, for each row of a difference of convex functions P."""
+    """P(x) <= beta, for each row of a difference of convex functions P.
+
+    An equality is two rows, and `opposite` gives each row's twin, or else the row.
+    """
 
     penalty: Penalty
     beta: float = 0.0
+    opposite: Array = field(default_factory=lambda: np.zeros(1, int))
 
     @property
     def size(self) -> int:
-        return self.penalty.g_rest.size
+        return len(self.opposite)
 
-    def excess(self, x: Array) -> tuple[Array, Array]:
-        """P(x) - beta, and the size of its terms."""
-        point, declared = Evaluation(x), self.penalty.declared
-        if self.size > 1:
-            excess = point.value(declared) - self.beta
-        elif not (excess := np.array([self.penalty.value(x) - self.beta])).any():
-            return (
-                excess,
-                excess,
-            )  # no tolerance is needed, and its size is slow to find
-        return excess, point.magnitude(declared) + abs(self.beta)
+    @cached_property
+    def favours_zeros(self) -> bool:
+        """Is it one row, and a sparsity penalty?"""
+        penalty = self.penalty
+        if self.size > 1 or penalty.separable.xi.any():
+            return self.size == 1
+        has_norm = any(isinstance(b.source, Norm) for b in penalty.g_rest.blocks)
+        functions = (getattr(a, "function", None) for a in atoms_in(penalty.h_rest))
+        return has_norm and (
+            penalty.nonneg or any(isinstance(f, ExcessOf) for f in functions)
+        )
 
-    def holds(self, x: Array, tolerance: float = FEASIBLE) -> bool:
-        excess, size = self.excess(x)
+    def values(self, point: Evaluation) -> Array:
+        """P(x) - beta."""
+        if self.favours_zeros:
+            return np.array([self.penalty.value(point.x) - self.beta])
+        return point.value(self.penalty.declared) - self.beta
+
+    def excess(self, point: Evaluation) -> tuple[Array, Array]:
+        """`values`, and the size of their terms."""
+        excess = self.values(point)
+        if self.favours_zeros:
+            if not excess.any():  # no tolerance is needed, and the size is slow to find
+                return excess, excess
+            point = Evaluation(point.x)  # its zeros must be exact, so they get no size
+        return excess, point.magnitude(self.penalty.declared) + abs(self.beta)
+
+    def holds(self, point: Evaluation, tolerance: float = FEASIBLE) -> bool:
+        excess, size = self.excess(point)
         return bool((excess <= tolerance * size).all())
 
 
@@ -76,6 +97,21 @@ class Problem:
         return all(atom.has_derivatives for atom in atoms_in(*functions))
 
     @property
+    def is_piecewise_affine(self) -> bool:
+        """Are W and each DC constraint's g polyhedral?"""
+        convex = (constraint.penalty.g_rest for constraint in self.constraints)
+        atoms = atoms_in(self.region.curved, *convex)
+        return not self.region.cones and all(atom.polyhedral for atom in atoms)
+
+    @cached_property
+    def opposite(self) -> Array:
+        """`Constraint.opposite`, for the rows of all the constraints end to end."""
+        twins = np.zeros(0, int)
+        for constraint in self.constraints:
+            twins = np.r_[twins, len(twins) + constraint.opposite]
+        return twins
+
+    @property
     def budget(self) -> Constraint | None:
         """The constraint, if this is the paper's problem (3): one, and no penalty."""
         if len(self.constraints) != 1 or self.gamma:
@@ -85,7 +121,9 @@ class Problem:
     @cached_property
     def combined(self) -> Penalty:
         """The sum of the penalty and the scalar constraints: all that favours zeros."""
-        parts = [c.penalty for c in self.constraints if c.size == 1]
+        parts = [
+            c.penalty for c in self.constraints if c.favours_zeros or c is self.budget
+        ]
         if self.gamma or not parts:
             parts.append(self.penalty)
         if len(parts) == 1:
@@ -98,8 +136,11 @@ class Problem:
 
     def value(self, x: Array) -> float:
         """The objective less the loss's constant, which could hide every change."""
-        total = Evaluation(x).value(self.loss.without_offset())[0]
-        total += self.gamma * self.penalty.value(x) if self.gamma else 0.0
+        return self.value_at(Evaluation(x))
+
+    def value_at(self, point: Evaluation) -> float:
+        total = point.value(self.loss.without_offset())[0]
+        total += self.gamma * self.penalty.value(point.x) if self.gamma else 0.0
         return np.inf if np.isnan(total) else float(total)
 
     def objective(self, x: Array) -> float:
@@ -115,12 +156,16 @@ class Problem:
         return ROUNDING * float(Evaluation(x).magnitude(terms)[0]) + floor
 
     def at(self, x: Array) -> Evaluation:
-        return Evaluation(x, FLOOR * self.units)
+        return Evaluation(x, self._floor)
+
+    @cached_property
+    def _floor(self) -> Array:
+        return FLOOR * self.units
 
     def is_feasible(self, x: Array, tolerance: float = FEASIBLE) -> bool:
-        point = Evaluation(x) if self.region.is_box else self.at(x)
+        point = self.at(x)
         return self.region.contains(point, tolerance) and all(
-            constraint.holds(x, tolerance) for constraint in self.constraints
+            constraint.holds(point, tolerance) for constraint in self.constraints
         )
 
     def snapped(self, x: Array, tolerance: float) -> Array:
@@ -139,7 +184,9 @@ class Problem:
 
     def penalised(self, gamma: float) -> Problem:
         """With `combined` as the penalty, in place of the scalar constraints."""
-        kept = tuple(c for c in self.constraints if c.size > 1)
+        kept = tuple(
+            c for c in self.constraints if not (c.favours_zeros or c is self.budget)
+        )
         return replace(self, penalty=self.combined, gamma=gamma, constraints=kept)
 
     def unpenalised(self) -> Problem:
@@ -149,8 +196,8 @@ class Problem:
         return replace(self, penalty=penalty, gamma=0.0, constraints=())
 
     def linearised(self, slope: Array, constant: float) -> Problem:
-        """The convex problem with h replaced by constant + slope @ x."""
-        g = self.combined.g
+        """With the h of the penalty, or of the budget, as constant + slope @ x."""
+        g = (self.budget.penalty if self.budget else self.penalty).g
         h = Linear([Block(self.region.source, None, slope[None])], np.array([constant]))
         penalty = Penalty(g - h, g, h, self.size)
         if self.budget:

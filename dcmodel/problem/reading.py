@@ -1,15 +1,22 @@
 """From a declaration to the problem that it poses at the Parameters' current values."""
 
+from dataclasses import replace
+from functools import cached_property
+
 import numpy as np
 
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Opaque
+from dcmodel.graph.fusion import fuse
+from dcmodel.graph.joining import stack
+from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.problem import Constraint, Problem
 from dcmodel.problem.region import Region, read_region
 from dcmodel.problem.units import natural_units, resolution
-from dcmodel.structure.declaration import Declaration, Difference
+from dcmodel.structure.declaration import Declaration
+from dcmodel.structure.differences import Difference
 
 
 class Reader:
@@ -18,7 +25,7 @@ class Reader:
     def __init__(self, declaration: Declaration) -> None:
         self.declaration = declaration
         self._region: tuple[int, Region] | None = None
-        self._penalties: dict[Difference, Penalty] = {}
+        self._penalties: dict[Difference, tuple[list[Linear], Penalty]] = {}
         self._last: Problem | None = None
         self._scaled_for: tuple[object, ...] = ()
 
@@ -28,11 +35,12 @@ class Reader:
         declaration = self.declaration
         declaration.read_parameters()
         loss, region = declaration.compile(declaration.loss), self._read_region()
-        penalty, gamma = self.penalty(declaration.penalty), declaration.read_gamma()
-        constraints = tuple(
-            Constraint(self.penalty(function), declaration.read_bound(function))
-            for function in declaration.nonconvex
-        )
+        penalty, gamma = self._penalty([declaration.penalty]), declaration.read_gamma()
+        constraints = tuple(map(self._constraint, declaration.nonconvex))
+        if constraints and not (
+            gamma and (penalty.declared.blocks or penalty.constant)
+        ):
+            penalty, gamma = self._zero, 0.0
         parts = declaration.layout, loss, penalty, gamma, region, constraints
         scaled_for = loss, region, penalty, *(c.penalty for c in constraints)
         if previous is None and scaled_for == self._scaled_for:
@@ -40,7 +48,12 @@ class Reader:
         if previous and previous.loss is loss and previous.region is region:
             return Problem(*parts, previous.units, previous.resolution)
         ones = np.ones(declaration.layout.size)
-        units = natural_units(loss, Problem(*parts, ones, ones).combined, region)
+        # The other DC constraints tell of the scale as W's curved rows do.
+        rows = [c.penalty.g - c.penalty.h for c in constraints if not c.favours_zeros]
+        limits = (
+            replace(region, curved=stack([region.curved, *rows])) if rows else region
+        )
+        units = natural_units(loss, Problem(*parts, ones, ones).combined, limits)
         self._last = Problem(*parts, units, resolution(loss, len(ones)))
         self._scaled_for = scaled_for
         return self._last
@@ -55,21 +68,45 @@ class Reader:
             self._region = declaration.region_version, region
         return self._region[1]
 
-    def penalty(self, function: Difference) -> Penalty:
-        compile, known = self.declaration.compile, self._penalties.get(function)
-        if known and known.declared is compile(function.expression):
-            return known
-        for factor in function.assumed_nonneg:
+    @cached_property
+    def _zero(self) -> Penalty:
+        zero = Linear.zero()
+        return Penalty(zero, zero, zero, self.declaration.layout.size)
+
+    def _constraint(self, group: list[Difference]) -> Constraint:
+        opposite, start = np.arange(sum(f.expression.size for f in group)), 0
+        for function in group:
+            if function.sign < 0:  # it follows its twin
+                size = function.expression.size
+                opposite[start - size : start + size] += np.repeat([size, -size], size)
+            start += function.expression.size
+        beta = self.declaration.read_bound(group[0])
+        return Constraint(self._penalty(group), beta, opposite)
+
+    def _penalty(self, group: list[Difference]) -> Penalty:
+        """One function, with the rows of all these."""
+        compile, known = self.declaration.compile, self._penalties.get(group[0])
+        parts = [compile(function.expression) for function in group]
+        if known and known[0] == parts:
+            return known[1]
+        for factor in (factor for f in group for factor in f.assumed_nonneg):
             if np.min(factor.value) < 0:
                 raise ModelError(f"The penalty's factor {factor} must not be negative.")
-        declared, g, h = map(compile, (function.expression, function.g, function.h))
+
+        g = _joined([compile(function.g) for function in group])
+        h = _joined([compile(function.h) for function in group])
         for atom in atoms_in(h):
             if isinstance(atom, Opaque):
                 raise ModelError(
-                    f"The penalty subtracts {atom.template}, but there is no rule for "
+                    f"The model subtracts {atom.template}, but there is no rule for "
                     f"the pieces of {type(atom.template).__name__}. Write it with "
-                    "maxima, absolute values, 1-, 2- and max-norms, and smooth atoms."
+                    "maxima, absolute values, norms and smooth atoms."
                 )
-        size, nonneg = self.declaration.layout.size, function.expression.is_nonneg()
-        self._penalties[function] = Penalty(declared, g, h, size, nonneg)
-        return self._penalties[function]
+        nonneg = g.size == 1 and group[0].expression.is_nonneg()
+        penalty = Penalty(_joined(parts), g, h, self.declaration.layout.size, nonneg)
+        self._penalties[group[0]] = parts, penalty
+        return penalty
+
+
+def _joined(rows: list[Linear]) -> Linear:
+    return rows[0] if len(rows) == 1 else fuse(stack(rows))

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -15,14 +14,32 @@ from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Largest, Norm, Opaque
 from dcmodel.graph.compiler import Compiler
 from dcmodel.graph.export import cone_constraint
+from dcmodel.graph.fusion import fuse
 from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation
 from dcmodel.structure.attributes import attribute_bounds
 from dcmodel.structure.cones import as_inequalities
-from dcmodel.tolerances import FEASIBLE, FEASIBLE_CONE
+from dcmodel.structure.differences import PLAIN
+from dcmodel.tolerances import FEASIBLE, FEASIBLE_CONE, ROUNDING
 
 _SMALL = 1e5  # a matrix with fewer entries than this is faster dense
+
+
+class Singles(NamedTuple):
+    """The rows on one entry, which became bounds: factor * (x[entry] - bound) <= 0."""
+
+    entry: Array
+    factor: Array
+    bound: Array
+    equal: Array
+    origin: Array
+
+
+class _Rows(NamedTuple):
+    function: Linear
+    origin: Array
+    is_equality: bool = False
 
 
 @dataclass(eq=False)
@@ -37,6 +54,9 @@ class Region:
     equal: Array
     curved: Linear
     cones: Sequence[Opaque]
+    # For each linear and curved row, its place among the plain constraints' entries.
+    origins: Array
+    singles: Singles
 
     @property
     def is_polyhedron(self) -> bool:
@@ -85,13 +105,21 @@ class Region:
                 excess = np.where(equal, np.abs(excess), excess)
                 if not (excess <= tolerance * point.magnitude(rows)).all():
                     return False
-        return all(_inside(cone, point, FEASIBLE_CONE) for cone in self.cones)
+        return all(
+            is_in_cone(
+                c, point.rows(c).ravel(), FEASIBLE_CONE, point.row_magnitudes(c).max()
+            )
+            for c in self.cones
+        )
 
 
-def _inside(cone: Opaque, point: Evaluation, tolerance: float) -> bool:
-    unit = point.row_magnitudes(cone).max() or 1.0
-    argument = cp.Constant(point.rows(cone).ravel() / unit)
-    return bool(np.max(cone_constraint(cone, argument, unit).violation()) <= tolerance)
+def is_in_cone(
+    cone: Opaque, argument: Array, tolerance: float, unit: float = 0.0
+) -> bool:
+    """To within a tolerance that is relative to `unit`, or to the argument's size."""
+    unit = unit or np.abs(argument).max() or 1.0
+    constraint = cone_constraint(cone, cp.Constant(argument / unit), unit)
+    return bool(np.isfinite(unit) and np.max(constraint.violation()) <= tolerance)
 
 
 def read_region(
@@ -104,41 +132,55 @@ def read_region(
     lower, upper = (np.concatenate(side, dtype=float) for side in bounds)
     linear, curved, cones = _sorted_constraints(constraints, compile)
     A, b, equal = _system(linear, source.size)
-    _tighten(lower, upper, A, b, equal)
+    origin, counts = _origins(linear), np.diff(A.indptr)
+    first = A.indptr[:-1][single := counts == 1]
+    bound = b[single] / A.data[first] + 0.0  # adding 0 turns -0 into 0
+    singles = Singles(
+        A.indices[first], A.data[first], bound, equal[single], origin[single]
+    )
+    _tighten(lower, upper, singles)
     # An empty row stays only if it cannot hold, so that W is found to be empty.
-    counts = np.diff(A.indptr)
     kept = (counts > 1) | ((counts == 0) & np.where(equal, b != 0, b < 0))
     A = A[np.flatnonzero(kept)]
     A = A.toarray() if np.prod(A.shape) < _SMALL else compact(A)
-    return Region(source, lower, upper, A, b[kept], equal[kept], stack(curved), cones)
+    rows = A, b[kept], equal[kept], fuse(stack([part.function for part in curved]))
+    origins = np.r_[origin[kept], _origins(curved)]
+    return Region(source, lower, upper, *rows, cones, origins, singles)
 
 
 def _sorted_constraints(
     constraints: Sequence[cp.Constraint], compile: Compiler
-) -> tuple[list[tuple[Linear, bool]], list[Linear], list[Opaque]]:
-    """Affine rows, each with whether it is an equality; convex rows; other cones."""
-    linear, curved, cones = [], [], []
-    for constraint in chain.from_iterable(map(as_inequalities, constraints)):
-        if isinstance(constraint, Equality | Zero):
-            linear.append((compile(constraint.expr), True))
-        elif (function := _nonpositive(constraint, compile)) is None:
-            cones.append(compile.opaque(constraint, 1))
-        else:
-            limited = function.take(np.flatnonzero(function.offset != -np.inf))
-            for rows in _unfolded(limited):
-                if rows.is_affine:
-                    linear.append((rows, False))
-                else:
-                    curved.append(rows)
+) -> tuple[list[_Rows], list[_Rows], list[Opaque]]:
+    """Affine rows, convex rows, and other cones."""
+    linear, curved, cones, count = list[_Rows](), list[_Rows](), [], 0
+    for given in constraints:
+        origin = np.array(-1)
+        if isinstance(given, PLAIN):
+            origin, count = count + np.arange(given.size), count + given.size
+        for constraint in as_inequalities(given):
+            if isinstance(constraint, Equality | Zero):
+                function = compile(constraint.expr)
+                linear.append(_Rows(function, np.resize(origin, function.size), True))
+            elif (limited := _nonpositive(constraint, compile)) is None:
+                cones.append(compile.opaque(constraint, 1))
+            else:
+                at = np.flatnonzero(limited.offset != -np.inf)
+                for rows in _unfolded(
+                    limited.take(at), np.resize(origin, limited.size)[at]
+                ):
+                    (linear if rows.function.is_affine else curved).append(rows)
     return linear, curved, cones
 
 
-def _system(
-    linear: list[tuple[Linear, bool]], size: int
-) -> tuple[Matrix, Array, Array]:
+def _origins(rows: list[_Rows]) -> Array:
+    return np.concatenate([np.zeros(0, int), *(part.origin for part in rows)])
+
+
+def _system(linear: list[_Rows], size: int) -> tuple[Matrix, Array, Array]:
     """A, b and `equal` for the affine rows."""
-    rows = stack([function for function, _ in linear])
-    equal = np.repeat([e for _, e in linear], [f.size for f, _ in linear]).astype(bool)
+    rows = stack([part.function for part in linear])
+    counts = [len(part.origin) for part in linear]
+    equal = np.repeat([part.is_equality for part in linear], counts).astype(bool)
     A, b = rows.matrix(size), -rows.offset
     A.eliminate_zeros()
     if not (np.isfinite(A.data).all() and (b < np.inf).all()):
@@ -148,15 +190,13 @@ def _system(
     return A, b, equal
 
 
-def _tighten(lower: Array, upper: Array, A: Matrix, b: Array, equal: Array) -> None:
+def _tighten(lower: Array, upper: Array, singles: Singles) -> None:
     """Move the bounds, in place, to what the rows with a single entry require."""
-    single = np.flatnonzero(np.diff(A.indptr) == 1)
-    entry, factor = A.indices[A.indptr[single]], A.data[A.indptr[single]]
-    bound = b[single] / factor + 0.0  # adding 0 turns -0 into 0
-    np.minimum.at(upper, entry, np.where(equal[single] | (factor > 0), bound, np.inf))
-    np.maximum.at(lower, entry, np.where(equal[single] | (factor < 0), bound, -np.inf))
+    entry, factor, bound, equal, _ = singles
+    np.minimum.at(upper, entry, np.where(equal | (factor > 0), bound, np.inf))
+    np.maximum.at(lower, entry, np.where(equal | (factor < 0), bound, -np.inf))
     # Rounding in the division can cross two bounds that were meant to meet.
-    meeting = np.isclose(lower, upper, rtol=1e-15, atol=0)
+    meeting = np.isclose(lower, upper, rtol=ROUNDING, atol=0)
     upper[meeting] = lower[meeting]
 
 
@@ -174,20 +214,20 @@ def _nonpositive(constraint: Any, compile: Compiler) -> Linear | None:
     return None
 
 
-def _unfolded(function: Linear) -> list[Linear]:
+def _unfolded(function: Linear, origin: Array) -> list[_Rows]:
     """|u| <= c and max(u) <= c as the plain rows that they stand for."""
     nonlinear = [b for b in function.blocks if not isinstance(b.source, Input)]
     if len(nonlinear) != 1 or nonlinear[0].matrix is not None:
-        return [function] if function.size else []
+        return [_Rows(function, origin)] if function.size else []
     (block,), atom = nonlinear, nonlinear[0].source
     rest = Linear([b for b in function.blocks if b is not block], function.offset)
     if isinstance(atom, Norm) and atom.polyhedral:
         inner = atom.argument.take(block.entries).scaled(block.scale)
-        return [rest + inner, rest - inner]
+        return [_Rows(rest + inner, origin), _Rows(rest - inner, origin)]
     if isinstance(atom, Largest) and atom.k == 1:
         row = np.arange(function.size).repeat(atom.width)
         entries = block.entries[:, None] * atom.width + np.arange(atom.width)
         scale = np.broadcast_to(block.scale, function.size)[row]
         inner = atom.argument.take(entries.ravel()).scaled(scale)
-        return _unfolded(rest.take(row) + inner)
-    return [function]
+        return _unfolded(rest.take(row) + inner, origin[row])
+    return [_Rows(function, origin)]

@@ -12,6 +12,7 @@ from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotrf
 
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros, scale_rows
+from dcmodel.certify.multipliers import guess_multipliers
 from dcmodel.certify.rates import Rates
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.problem.separable import Separable
@@ -38,8 +39,9 @@ def neighbours(
     if not work.problem.has_derivatives:
         return
     rates = Rates(work, pieces)
-    slope = pieces.steepest().slope
-    _, multiplier, gradient = rates.axes((slope, slope))
+    slope = (piece := pieces.steepest()).slope
+    guess = guess_multipliers(rates, piece)
+    multiplier, gradient = guess.price, guess.gradient
     if not np.isfinite(gradient).all():
         return
     if exchange := _exchange(rates, gradient):

@@ -13,7 +13,6 @@ from dcmodel.numerics import numerics
 from dcmodel.problem.reading import Reader
 from dcmodel.search.search import improvements
 from dcmodel.search.starts import kicked, land
-from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.declaration import Declaration
 
@@ -40,7 +39,7 @@ def _restart(
     declaration: Declaration, settings: Settings, x: Array, number: int, seconds: float
 ) -> Array | None:
     work = Workspace(Reader(declaration).problem(), time.monotonic() + seconds)
-    descent = settings.descent(work, Solver(settings.solver), 1, number)
+    descent = settings.descent(work, settings.new_solver(), 1, number)
     y = None
     with suppress(OutOfTime):
         y = land(descent, kicked(work, x, descent.rng))

@@ -8,10 +8,10 @@ from itertools import chain, islice
 
 from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
+from dcmodel.pieces.scaled import balance
 from dcmodel.search.moves import neighbours
 from dcmodel.search.starts import by_continuation, from_relaxation, kicked, land
 from dcmodel.search.terms import term_moves
-from dcmodel.solve.scaled import balance
 from dcmodel.solve.workspace import Workspace
 
 DIVERGED = "diverged"  # a key of `Workspace.shared`, set once a descent has done so

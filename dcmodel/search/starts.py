@@ -6,10 +6,8 @@ from itertools import islice
 import numpy as np
 
 from dcmodel.arrays import Array, nonzeros
-from dcmodel.descent.loop import Descent, Step
-from dcmodel.errors import InfeasibleError
+from dcmodel.descent.loop import Descent
 from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.solve.scaled import balance
 from dcmodel.solve.workspace import Workspace
 
 _STEPS = 30  # in a descent that is only one of many
@@ -79,40 +77,3 @@ def kicked(work: Workspace, x: Array, rng: np.random.Generator) -> Array:
     sign[region.lower[new] >= 0], sign[region.upper[new] <= 0] = 1.0, -1.0
     anchor[new] = sign * units[new] * (np.abs(x / units)[member].max() or 1.0)
     return anchor
-
-
-def enter_budget(descent: Descent, x: Array) -> Array:
-    """From a point of W to one that also has P <= β, by ever heavier penalties."""
-    work = descent.work
-    problem = work.problem
-    if problem.is_feasible(x):
-        return x
-    if inside := descent.step_from(x):
-        return inside.x
-    even, least = balance(problem, x), np.inf
-    for attempt in range(20):
-        # After the continuation the loss hardly counts, and the starts are random.
-        gamma = even * 10.0 ** min(attempt - 1, 4)
-        stage = replace(descent, work=work.on(problem.penalised(gamma)))
-        if attempt < 3:
-            start: Array | None = x
-        elif attempt < 6:  # on the flat part of P, only dropping h can shrink x
-            start = from_relaxation(stage, x)
-        else:
-            start = land(stage, kicked(work, x, descent.rng))
-        if start is not None and problem.is_feasible(start):
-            return start
-        x = x if start is None else start
-        for step in islice(stage.run(x), 100):
-            x = step.x if isinstance(step, Step) else x
-            if problem.is_feasible(x):
-                return x
-        if inside := descent.step_from(x):
-            return inside.x
-        least = min(least, problem.combined.value(x))
-    raise InfeasibleError(
-        f"No point of W with P(w) <= {problem.constraints[0].beta:g} was found; "
-        "the least P met is "
-        f"{least:g}. This is no proof that none exists: give a feasible start, or "
-        "raise beta."
-    )

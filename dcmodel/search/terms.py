@@ -137,7 +137,9 @@ class _Refits:
     def score(self, terms: Terms) -> float:
         """The objective at the refit, W aside; infinite if it exceeds the budget."""
         x = self.point(terms)
-        affordable = all(c.holds(x) for c in self.work.problem.constraints)
+        affordable = all(
+            c.holds(self.work.problem.at(x)) for c in self.work.problem.constraints
+        )
         return self.work.value(x) if affordable else np.inf
 
     def best_addition(self, terms: Terms) -> Terms:

@@ -1,42 +1,36 @@
 """A cone program with an l1 term and bounds, solved on a working set of columns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import clarabel
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, Matrix, largest_entries, selector
+from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros
+from dcmodel.pieces.scaled import Cost
 from dcmodel.problem.penalty import Groups
+from dcmodel.solve.interior import SOLVED, solve_cones
+from dcmodel.solve.pricing import solve_by_pricing
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import FEASIBLE, TOLERANCE
 
-_PRICE = 1e-9  # a column outside the working set enters if it gains more than this
-_ALL_AT_ONCE = 60
-SOLVED = ("solved", "inaccurate")  # the statuses that come with a point
-
-
-class Cost(NamedTuple):
-    """linear @ x + l1 @ |x|, with l1 >= 0."""
-
-    linear: Array
-    l1: Array
+_ALL_AT_ONCE = 60  # so few resting columns cost less than a round of pricing
 
 
 class ConeSolution(NamedTuple):
-    status: str  # solved, inaccurate, infeasible, unbounded or failed
-    x: Array
+    status: str  # as `solve_cones` gives it
+    x: Array  # or, if it is unbounded, a ray
     dual: Array  # of the rows of A
-    multiplier: float  # of the budget
+    multipliers: Array  # of the further rows
     reduced: Cost  # the Lagrangian's slopes at x
-    error: float  # the largest of the duality gap and the residuals
 
 
 @dataclass
 class ConeProgram:
     """Minimise ½xᵀPx + cost(x) over lower <= x <= upper, with b - Ax in the cones.
 
-    If there is a budget, then also budget(x) <= room.
+    Any further `rows` are at most `room`, or else pay `prices` for their excess.
     """
 
     P: Matrix
@@ -46,147 +40,157 @@ class ConeProgram:
     cones: list[Any]
     lower: Array
     upper: Array
-    budget: Cost | None = None
-    room: float = 0.0
+    rows: Cost | None = None
+    room: Array = field(default_factory=lambda: np.zeros(0))
+    prices: Array | None = None
     # Norms that the cones add to the cost, so that a group at rest is priced whole.
     groups: Groups | None = None
 
     def solve(
-        self, working: Array, time_left: Callable[[], float], hasty: bool = False
+        self, work: Workspace, held: Array, inexact: bool = False
     ) -> ConeSolution:
         """Start from the columns marked; the others rest at their value nearest 0.
 
-        Degenerate duals keep naming columns that then do not move. `hasty` stops at
-        the first such round, for callers who have a sharper test of their own.
+        Degenerate duals keep naming columns that then do not move. If an `inexact`
+        answer will do, it stops at the first such round.
         """
-        movable = self.lower < self.upper
-        working = movable & (working | ((~working).sum() <= _ALL_AT_ONCE))
-        rounds, before = 0, np.full(len(working), np.inf)
-        while True:
-            rounds += 1
-            solution = self.solve_on(working, time_left())
-            outside = movable & ~working
-            if not outside.any() or solution.status == "unbounded":
-                return solution
-            if solution.status in SOLVED:
-                moved = np.abs(solution.x - before)[self.cost.l1 > 0].max(initial=0.0)
-                if hasty and self.cost.l1.any() and moved < 1e-7:
-                    return solution
-                before = solution.x
-            gain, l1 = self.gains(solution.reduced, working), solution.reduced.l1
-            if self.groups is not None:
-                l1 = l1 + self.groups.weight
-            if rounds > 2 and gain.max() > 0:  # chained rows would admit few at a time
-                gain = np.where(outside, gain - gain.min() + _PRICE, 0.0)
-            entering = largest_entries(gain, max(20, int((working & (l1 > 0)).sum())))
-            if solution.status == "failed" or not np.isfinite(gain).all():
-                working = movable
-            elif len(entering):
-                working = working.copy()
-                working[entering] = True
-                if self.groups is not None:
-                    working |= movable & (self.groups.norms(1.0 * working) > 0)
-            else:
-                return solution
+        movable, kinked = self.lower < self.upper, self.cost.l1 > 0
+        held = movable & (held | ((~held).sum() <= _ALL_AT_ONCE))
+        is_sparse, points = kinked | (self._weighted > 0), list[Any]()
+        if self.groups is not None:
+            is_sparse |= self.groups.weight > 0
 
-    def gains(self, reduced: Cost, working: Array) -> Array:
+        def solve_on(columns: Array) -> ConeSolution:
+            held[columns] = True
+            return self.solve_on(work, held)
+
+        def price(solution: ConeSolution) -> Array:
+            outside = movable & ~held
+            points.append(solution.x[kinked] if solution.status in SOLVED else np.nan)
+            is_still = len(points) > 1 and np.all(
+                np.abs(points[-1] - points[-2]) < TOLERANCE
+            )
+            is_done = inexact and kinked.any() and is_still
+            if is_done or not outside.any() or solution.status == "unbounded":
+                return np.zeros(len(held))
+            gains = self.gains(solution.reduced, held)
+            if solution.status == "failed" or not np.isfinite(gains).all():
+                return np.where(outside, np.inf, 0.0)
+            if len(points) > 2 and gains.max() > 0:  # chained rows admit few at a time
+                return np.where(outside, gains - gains.min() + FEASIBLE, 0.0)
+            return gains
+
+        def choose(gains: Array, _: int) -> Array:
+            chosen = np.isposinf(gains)
+            chosen[largest_entries(gains, max(20, int((held & is_sparse).sum())))] = (
+                True
+            )
+            if self.groups is not None:
+                chosen |= self.groups.norms(1.0 * (chosen | held)) > 0
+            return nonzeros(chosen & movable & ~held)
+
+        return solve_by_pricing(work, nonzeros(held), solve_on, price, choose)
+
+    def gains(self, reduced: Cost, held: Array) -> Array:
         """How fast the Lagrangian falls as each resting column moves."""
         (linear, l1), rest = reduced, np.clip(0.0, self.lower, self.upper)
-        outside = (self.lower < self.upper) & ~working
+        outside = (self.lower < self.upper) & ~held
         up = np.where(rest < self.upper, -linear - np.where(rest < 0, -l1, l1), 0)
         down = np.where(rest > self.lower, linear - np.where(rest > 0, -l1, l1), 0)
-        gain = np.where(outside, np.maximum(up, down) - _PRICE, 0.0)
+        gain = np.where(outside, np.maximum(up, down) - FEASIBLE, 0.0)
         if self.groups is None:
             return gain
         excess = self.groups.norms(np.maximum(gain, 0) / self.groups.weight) - 1
-        whole = (self.groups.norms(1.0 * working) == 0) & outside
+        whole = (self.groups.norms(1.0 * held) == 0) & outside
         return np.where(whole, excess * np.nanmax(self.groups.weight), gain)
 
-    def solve_on(self, working: Array, seconds: float) -> ConeSolution:
-        """On the columns marked alone."""
-        columns = np.flatnonzero(working & (self.lower < self.upper))
+    @property
+    def _weighted(self) -> Array:
+        """The l1 weights of the further rows, in all."""
+        return (
+            np.zeros(len(self.lower)) if self.rows is None else self.rows.l1.sum(axis=0)
+        )
+
+    def solve_on(self, work: Workspace, held: Array) -> ConeSolution:
+        """On the columns marked alone, with one more for each |x| and each excess."""
+        columns = nonzeros(held & (self.lower < self.upper))
         x = np.clip(0.0, self.lower, self.upper)
         x[columns] = 0.0
         lower, upper, count = self.lower[columns], self.upper[columns], len(columns)
-        weighted = self.cost.l1 + (0 if self.budget is None else self.budget.l1)
         sign = 1.0 * (lower >= 0) - (upper <= 0)
-        kinked = np.flatnonzero((weighted[columns] > 0) & (sign == 0))
-        width = count + len(kinked)
+        kinked = nonzeros(((self.cost.l1 + self._weighted)[columns] > 0) & (sign == 0))
+        place = np.full(len(x), -1)
+        place[columns] = np.arange(count)
+        # |x| is a multiple of x if its sign is known, and otherwise has its own column.
+        magnitude, factor = np.arange(count), sign.copy()
+        magnitude[kinked], factor[kinked] = count + np.arange(len(kinked)), 1.0
+        linear, l1 = (self.cost.linear + self.P @ x)[columns], self.cost.l1[columns]
+        prices = np.zeros(0) if self.prices is None else self.prices
+        q = np.r_[linear + sign * l1, l1[kinked], prices]
 
-        def lifted(cost: Cost) -> Array:
-            l1 = cost.l1[columns]
-            return np.r_[cost.linear[columns] + sign * l1, l1[kinked]]
-
-        # Far bounds are divided by their size, since solvers choke on 1e15.
-        extra, limits = [], []
-        for side, bound in ((1, upper), (-1, lower)):
-            at = np.flatnonzero(np.isfinite(bound))
-            size = np.maximum(np.abs(bound[at]), 1.0)
-            epigraph = selector(count + np.arange(len(kinked)), width)
-            extra += [
-                selector(at, width, side / size),
-                selector(kinked, width, side) - epigraph,
-            ]
-            limits += [side * bound[at] / size, np.zeros(len(kinked))]
-        if self.budget is not None:
-            extra.append(sp.csr_array(lifted(self.budget)[None]))
-            spent = self.budget.linear @ x + self.budget.l1 @ abs(x)
-            limits.append([self.room - spent])
-        A, P = self.A[:, columns], self.P[:, columns][columns]
-        A.resize((A.shape[0], width))
-        P.resize((width, width))
-        A = sp.vstack([A, *extra], format="csc")
-        b = np.concatenate([self.b - self.A @ x, *limits])
-        q = lifted(Cost(self.cost.linear + self.P @ x, self.cost.l1))
+        rows = _Rows()
+        rows.add(self.b - self.A @ x, _entries(self.A, place))
+        if self.rows is not None:
+            row, column, value = _entries(self.rows.l1, place)
+            excess = np.arange(len(prices))
+            rows.add(
+                self.room - self.rows.linear @ x - self.rows.l1 @ abs(x),
+                _entries(self.rows.linear, place),
+                (row, magnitude[column], value * factor[column]),
+                (excess, len(q) - len(prices) + excess, -1.0),
+            )
+            rows.add(0.0 * excess, (excess, len(q) - len(prices) + excess, -1.0))
+        each = np.arange(len(kinked))
+        for side, bound in ((1.0, upper), (-1.0, lower)):
+            at = nonzeros(np.isfinite(bound))
+            size = np.maximum(np.abs(bound[at]), 1.0)  # solvers choke on 1e15
+            rows.add(side * bound[at] / size, (np.arange(len(at)), at, side / size))
+            rows.add(0.0 * each, (each, kinked, side), (each, count + each, -1.0))
+        A, b = rows.assembled(len(q))
+        row, column, value = _entries(self.P, place)
+        kept = place[row] >= 0
+        P = sp.csc_array((value[kept], (place[row[kept]], column[kept])), (len(q),) * 2)
         cones = [*self.cones, clarabel.NonnegativeConeT(len(b) - len(self.b))]
-        status, primal, slack, dual = _clarabel(P, q, A, b, cones, seconds)
+        status, (primal, _, dual) = solve_cones(work, P, q, A, b, cones)
 
+        x *= status != "unbounded"
         x[columns] = primal[:count]
-        own, multiplier = dual[: len(self.b)], 0.0 if self.budget is None else dual[-1]
+        own, multipliers = np.split(dual[: len(self.b) + len(self.room)], [len(self.b)])
         # A certificate of infeasibility prices columns too, with no objective.
         weight = 0.0 if status == "infeasible" else 1.0
         linear = own @ self.A + (self.P @ x + self.cost.linear if weight else 0.0)
         l1 = weight * self.cost.l1
-        if self.budget is not None:
-            linear = linear + multiplier * self.budget.linear
-            l1 = l1 + multiplier * self.budget.l1
-        slope = P @ primal + q
-        gap = slope @ primal + b @ dual
-        residuals = np.r_[gap, slope + dual @ A, A @ primal + slack - b]
-        error = float(np.nan_to_num(np.abs(residuals).max(), nan=np.inf))
-        return ConeSolution(status, x, own, multiplier, Cost(linear, l1), error)
+        if self.rows is not None:
+            linear = linear + multipliers @ self.rows.linear
+            l1 = l1 + multipliers @ self.rows.l1
+        return ConeSolution(status, x, own, multipliers, Cost(linear, l1))
 
 
-_STATUS = {
-    "Solved": "solved",
-    "AlmostSolved": "inaccurate",
-    "InsufficientProgress": "inaccurate",
-    "MaxIterations": "inaccurate",
-    "PrimalInfeasible": "infeasible",
-    "AlmostPrimalInfeasible": "infeasible",
-    "DualInfeasible": "unbounded",
-    "AlmostDualInfeasible": "unbounded",
-}
+type _Entries = tuple[Array, Array, Any]  # rows, columns and values
 
 
-def _clarabel(
-    P: Matrix, q: Array, A: Matrix, b: Array, cones: list[Any], seconds: float
-) -> tuple[str, Array, Array, Array]:
-    if not len(q):  # Clarabel needs a column
-        column = sp.csc_array((len(b), 1))
-        padded = sp.eye_array(1), np.zeros(1), column
-        status, _, slack, dual = _clarabel(*padded, b, cones, seconds)
-        return status, q, slack, dual
-    settings = clarabel.DefaultSettings()
-    settings.verbose, settings.max_threads, settings.time_limit = False, 1, seconds
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
-    # Chordal decomposition would not return the duals of the original rows.
-    settings.chordal_decomposition_enable = False
-    P = sp.triu(P, format="csc")
-    try:
-        answer = clarabel.DefaultSolver(P, q, A, b, cones, settings).solve()
-    except Exception:  # its errors have no class of their own
-        return "failed", np.nan * q, np.nan * b, np.nan * b
-    x, slack, dual = np.array(answer.x), np.array(answer.s), np.array(answer.z)
-    status = _STATUS.get(str(answer.status), "failed")
-    return (status if np.isfinite(np.r_[x, dual]).all() else "failed"), x, slack, dual
+def _entries(matrix: Matrix, place: Array) -> _Entries:
+    """Those of a sparse matrix in the columns that have a place, renumbered."""
+    stored = matrix.tocoo()
+    kept = place[stored.col] >= 0
+    return stored.row[kept], place[stored.col[kept]], stored.data[kept]
+
+
+class _Rows:
+    """Gathers a sparse system in one go, since each SciPy operation is slow."""
+
+    def __init__(self) -> None:
+        self.entries: list[_Entries] = []
+        self.limits: list[Array] = []
+
+    def add(self, limits: Array, *terms: _Entries) -> None:
+        first = sum(map(len, self.limits))
+        self.limits.append(limits)
+        self.entries += [
+            (first + i, j, value + np.zeros(len(i))) for i, j, value in terms
+        ]
+
+    def assembled(self, width: int) -> tuple[Matrix, Array]:
+        row, column, value = map(np.concatenate, zip(*self.entries, strict=True))
+        b = np.concatenate(self.limits)
+        return sp.csc_array((value, (row, column)), (len(b), width)), b

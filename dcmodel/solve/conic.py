@@ -10,22 +10,36 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 
-from dcmodel.arrays import Array, Matrix, largest_entries
+from dcmodel.arrays import Array, Matrix, largest_entries, selector
+from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import Piece
+from dcmodel.pieces.scaled import ConeForm, Cost, ScaledProblem, Terms
 from dcmodel.problem.penalty import Groups
+from dcmodel.problem.problem import Problem
 from dcmodel.solve.backend import Backend, Solution
-from dcmodel.solve.cone import SOLVED, ConeProgram, ConeSolution, Cost
+from dcmodel.solve.cone import ConeProgram, ConeSolution
+from dcmodel.solve.interior import SOLVED
 from dcmodel.solve.parts import Parts
 from dcmodel.solve.polish import finished
-from dcmodel.solve.scaled import FAR, PROXIMAL, ScaledProblem, Terms, unbounded
+from dcmodel.solve.reduction import reduce_tall
 from dcmodel.solve.workspace import Workspace
+
+PROXIMAL = 1e-7  # ρ, in units where the objective and each entry of z are about 1
+FAR = 1e4  # a step this long suggests that the subproblem has no minimum
+_WIDEST = 2000  # tall least squares is reduced up to here, as each row slows a solver
 
 
 class Answer(NamedTuple):
+    """An interior-point solution, before any polish."""
+
     status: str
-    x: Array
-    error: float  # in the objective's units
-    size: float  # of the objective
+    x: Array  # or, if it is unbounded, a ray
+    rough: Array  # x before the entries that seem to be at kinks were put there
+    multipliers: Array  # of the DC rows, in the scaled problem
+
+
+def reduced(function: Linear) -> Linear:
+    return reduce_tall(function.without_offset(), _WIDEST)
 
 
 class Conic(Backend):
@@ -34,7 +48,7 @@ class Conic(Backend):
     name = "conic"
 
     def __init__(self) -> None:
-        self._compiled: dict[tuple[object, ...], Compiled] = {}
+        self._compiled: list[Compiled] = []
 
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
         # The proximal term leaves an answer a little short, unless it is polished.
@@ -43,91 +57,89 @@ class Conic(Backend):
 
     def solve(self, work: Workspace, piece: Piece) -> Solution | None:
         answer = self.answer(work, piece)
-        return Solution(finished(work, answer.x)) if answer.status in SOLVED else None
+        length = np.abs(
+            (answer.x - piece.anchor) / self.scaled(work, piece.anchor).units
+        )
+        is_far = answer.status in SOLVED and length.max() > FAR
+        if is_far or answer.status == "unbounded":
+            plain = self.answer(work, piece, proximal=0.0)
+            if plain.status == "unbounded":
+                return Solution(answer.x if is_far else piece.anchor, ray=plain.x)
+            answer = plain if plain.status == "solved" else answer
+        if answer.status not in SOLVED:
+            return None
+        return Solution(finished(work, answer.x, answer.rough))
 
-    def compiled(self, work: Workspace, x: Array, has_loss: bool = True) -> Compiled:
-        problem = work.problem
-        slot = problem.loss, problem.region.curved, not problem.constraints, has_loss
-        if slot not in self._compiled or not self._compiled[slot].serves(
-            work.problem, x
-        ):
-            if len(self._compiled) > 3:
-                self._compiled.clear()
-            self._compiled[slot] = Compiled(work, x, has_loss)
-        return self._compiled[slot]
+    def scaled(self, work: Workspace, x: Array, has_loss: bool = True) -> Compiled:
+        for known in self._compiled:
+            if known.has_loss == has_loss and known.serves(work.problem, x):
+                return known
+        self._compiled = [Compiled(work.problem, x, has_loss), *self._compiled[:3]]
+        return self._compiled[0]
 
-    def answer(self, work: Workspace, piece: Piece) -> Answer:
-        compiled = self.compiled(work, piece.anchor)
-        answer = compiled.solve(work, piece, PROXIMAL)
-        length = np.abs((answer.x - piece.anchor) / compiled.units).max()
-        if answer.status == "unbounded" or (
-            answer.status != "infeasible" and length > FAR
-        ):
-            plain = compiled.solve(work, piece, 0.0)
-            if plain.status == "unbounded" and _falls_for_ever(work, piece, plain.x):
-                raise unbounded()
-            return plain if plain.status == "solved" else answer
-        return answer
-
-
-def _falls_for_ever(work: Workspace, piece: Piece, ray: Array) -> bool:
-    """Check the solver's ray on the objective itself, whose slope must not fade."""
-    problem = work.problem
-    ray = ray / np.abs(ray / problem.units).max()
-    ray = np.where(np.abs(ray) > 1e-7 * problem.units, ray, 0.0)
-    points = [piece.anchor + length * ray for length in (1e5, 1e6, 1e7)]
-    near, middle, far = (work.value(problem.region.clip(x)) for x in points)
-    region = problem.region
-    stays = not (
-        (ray > 0) & (region.upper < np.inf) | (ray < 0) & (region.lower > -np.inf)
-    ).any()
-    return bool(stays and far - middle < 5 * (middle - near) < 0)
+    def answer(
+        self,
+        work: Workspace,
+        piece: Piece,
+        prices: Array | None = None,
+        proximal: float = PROXIMAL,
+    ) -> Answer:
+        """At `prices`, the DC rows may be violated."""
+        return self.scaled(work, piece.anchor).solve(work, piece, prices, proximal)
 
 
 class Compiled(ScaledProblem):
     """The scaled problem as conic data, in which z has the columns `own`."""
 
-    def __init__(self, work: Workspace, centre: Array, has_loss: bool) -> None:
-        super().__init__(work.problem, centre, has_loss)
-        # The zero terms keep both variables in the problem.
-        unused = 0 * cp.sum(self.z) + (0 * self.rest_of_g[0] if self.has_rest else 0)
-        problem = cp.Problem(cp.Minimize(self.objective + unused), self.constraints)
-        data, _, _ = problem.get_problem_data(cp.CLARABEL, solver_opts={})
-        self.A, self.b, self.c = sp.csc_array(data["A"]), data["b"], data["c"]
-        self.P = sp.csc_array(data.get("P", (len(self.c), len(self.c))))
-        self.cones = dims_to_solver_cones(data["dims"])
-        starts = data["param_prob"].var_id_to_col
-        self.own = slice(starts[self.z.id], starts[self.z.id] + work.problem.size)
-        self.rest_column = starts[self.rest_of_g.id] if self.has_rest else None
-        self._prices = np.zeros(work.problem.size)  # the loss's and W's, as last solved
+    def __init__(self, problem: Problem, centre: Array, has_loss: bool) -> None:
+        rest = problem.penalty.g_rest.scaled(problem.gamma)
+        super().__init__(problem, centre, reduced(problem.convex if has_loss else rest))
+        form = ConeForm.of(cp.Problem(cp.Minimize(self.objective), self.constraints))
+        self.P, self.c, self.A, self.b = form[:4]
+        self.has_loss, self.cones = has_loss, dims_to_solver_cones(form.dims)
+        self.own, columns = form.columns(self.z), np.arange(len(self.c))
+        # For each DC row, the column that bounds the rest of its g, or else -1.
+        pairs = zip(self.rest_of_g, self.row_sizes, strict=True)
+        bounds = [
+            0 * s - 1 if g is None else columns[form.columns(g)] for g, s in pairs
+        ]
+        self._bounds = np.concatenate([columns[:0], *bounds]).astype(int)
+        self._rests = selector(
+            self._bounds.clip(min=0), len(columns), self._bounds >= 0
+        )
+        self._slopes = np.zeros(problem.size)  # the loss's and W's, as last solved
 
     def _wide(self, values: Array | float, elsewhere: float = 0.0) -> Array:
         wide = np.full(len(self.c), elsewhere, dtype=float)
         wide[self.own] = values
         return wide
 
-    def solve(self, work: Workspace, piece: Piece, proximal: float) -> Answer:
+    def solve(
+        self, work: Workspace, piece: Piece, prices: Array | None, proximal: float
+    ) -> Answer:
         """The piece's subproblem, on a working set that grows as the duals say."""
-        terms, wide, region = (
-            self.terms(work.problem, piece),
-            self._wide,
-            work.problem.region,
-        )
-        z = piece.anchor / self.units
-        cone = self._cone(work, terms, proximal * sp.eye_array(len(z)), -proximal * z)
-        linear, l1 = terms.budget or terms.cost
+        problem, z = work.problem, piece.anchor / self.units
+        terms, region = self.terms(problem, piece), problem.region
+        H = selector(np.arange(len(z)), len(z), proximal)
+        cone = replace(self._cone(problem, terms, H, -proximal * z), prices=prices)
+        linear, l1 = terms.cost
+        if terms.rows is not None:
+            linear, l1 = (
+                own + rows.sum(axis=0)
+                for own, rows in zip(terms.cost, terms.rows, strict=True)
+            )
         is_walled = (region.lower == 0) | (region.upper == 0)
         resting = (z == 0) & ((np.abs(linear) < l1) | is_walled & (linear == 0))
-        promise = np.abs(self._prices + linear) / np.where(l1 > 0, l1, 1.0)
+        promise = np.abs(self._slopes + linear) / np.where(l1 > 0, l1, 1.0)
         resting[largest_entries(resting * promise, 10)] = False
         if cone.groups is not None:
-            groups = work.problem.combined.groups
+            groups = problem.penalty.groups
             resting = np.where(groups.label < 0, resting, groups.norms(z) == 0)
-        hasty = work.can_polish and proximal > 0
-        solution = cone.solve(wide(~resting, 1.0) > 0, work.time_left, hasty)
+        inexact = work.can_polish and proximal > 0
+        solution = cone.solve(work, self._wide(~resting, 1.0) > 0, inexact)
         if solution.status in SOLVED:
-            self._prices = solution.reduced.linear[self.own] - terms.cost.linear
-        return self._answer(work, solution)
+            self._slopes = solution.reduced.linear[self.own] - terms.cost.linear
+        return self._answer(problem, solution)
 
     def solve_on(
         self,
@@ -143,37 +155,40 @@ class Compiled(ScaledProblem):
         With `rounds`, on all that seem to gain: it adds them so many times, and then
         takes every column. Parts that are left out are priced at 0, which is a guess.
         """
-        whole, columns = self._cone(work, terms, H, linear), self._wide(working) > 0
-        is_own = self._wide(1.0) > 0
-        if self.has_rest:
-            columns[self.rest_column] = True
+        whole = self._cone(work.problem, terms, H, linear)
+        columns, is_own = self._wide(working) > 0, self._wide(1.0) > 0
+        columns[self._bounds[self._bounds >= 0]] = True
         for left in range(rounds, -1, -1):
             reached, rows, cones = self._parts.reached(columns)
             cone = replace(whole, A=whole.A[rows], b=whole.b[rows], cones=cones)
-            solution = cone.solve_on(reached, work.time_left())
+            solution = cone.solve_on(work, reached)
             more = is_own & ~columns
             if solution.status in SOLVED:
                 more &= cone.gains(solution.reduced, reached) > 0
             if not more.any():
                 break
             columns |= more if left > 1 else is_own
-        return self._answer(work, solution)
+        return self._answer(work.problem, solution)
 
     @cached_property
     def _parts(self) -> Parts:
         return Parts(self.A, self.P, self.cones, self._wide(1.0) > 0)
 
     def _cone(
-        self, work: Workspace, terms: Terms, H: Matrix, linear: Array
+        self, problem: Problem, terms: Terms, H: Matrix, linear: Array
     ) -> ConeProgram:
-        problem = work.problem
-        wide, region = self._wide, problem.region
-        budget = terms.budget and Cost(*map(wide, terms.budget))
-        if budget and self.has_rest:
-            budget.linear[self.rest_column] = 1.0
-        H, start = sp.coo_array(H), self.own.start
+        wide, region, start = self._wide, problem.region, self.own.start
+        rows = None
+        if terms.rows is not None:
+            shape = len(terms.room), len(self.c)
+            own, l1 = (
+                sp.csr_array((m.data, m.indices + start, m.indptr), shape)
+                for m in terms.rows
+            )
+            rows = Cost(own + self._rests, l1)
+        H = sp.coo_array(H)
         added = sp.csc_array((H.data, (start + H.row, start + H.col)), self.P.shape)
-        groups, norms = problem.combined.groups, None
+        groups, norms = problem.penalty.groups, None
         if problem.gamma and groups.weight.any():
             weight = problem.gamma / self.size * groups.weight * self.units
             norms = Groups(wide(groups.label, -1).astype(int), wide(weight))
@@ -185,21 +200,20 @@ class Compiled(ScaledProblem):
             self.cones,
             wide(region.lower / self.units, -np.inf),
             wide(region.upper / self.units, np.inf),
-            budget,
+            rows,
             terms.room,
-            norms,
+            groups=norms,
         )
 
-    def _answer(self, work: Workspace, solution: ConeSolution) -> Answer:
-        z, region = solution.x[self.own], work.problem.region
-        x = z * self.units
-        if solution.status not in SOLVED:
-            return Answer(solution.status, x, np.inf, self.size)
-        # A proximal gradient step tells which entries are at a kink or a bound.
-        moved, l1 = z - solution.reduced.linear[self.own], solution.reduced.l1[self.own]
-        moved = np.sign(moved) * np.maximum(np.abs(moved) - l1, 0)
-        moved = np.clip(moved, region.lower / self.units, region.upper / self.units)
-        for exact in (0.0, region.lower, region.upper):
-            scaled = exact / self.units
-            x = np.where((moved == scaled) & (np.abs(z - scaled) < 1e-5), exact, x)
-        return Answer(solution.status, x, solution.error * self.size, self.size)
+    def _answer(self, problem: Problem, solution: ConeSolution) -> Answer:
+        z, region = solution.x[self.own], problem.region
+        x = rough = z * self.units
+        if solution.status in SOLVED:
+            # A proximal gradient step tells which entries are at a kink or a bound.
+            linear, l1 = (slopes[self.own] for slopes in solution.reduced)
+            moved = np.sign(z - linear) * np.maximum(np.abs(z - linear) - l1, 0)
+            moved = moved.clip(region.lower / self.units, region.upper / self.units)
+            for exact in (0.0, region.lower, region.upper):
+                scaled = exact / self.units
+                x = np.where((moved == scaled) & (np.abs(z - scaled) < 1e-5), exact, x)
+        return Answer(solution.status, x, rough, solution.multipliers)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from dcmodel.arrays import (
     Array,
     dense,
+    nonzeros,
     row_maxima,
     scale_columns,
     scale_rows,
@@ -37,51 +38,62 @@ class Face:
     def __init__(
         self, work: Workspace, x: Array, tolerance: float, held: Any = False
     ) -> None:
-        problem = work.problem
-        self.work, self.x = work, x
-        region, penalty, q = (
-            problem.region,
-            problem.combined,
-            problem.combined.separable,
+        """`held` marks rows to hold besides those near: linear, curved, then DC."""
+        self.work, self.x, problem = work, x, work.problem
+        region, point = problem.region, Evaluation(x, problem.units)
+        excess = self._excess(point)
+        sizes = [point.magnitude(region.linear), point.magnitude(region.curved)]
+        sizes += [constraint.excess(point)[1] for constraint in problem.constraints]
+        self.active = (excess >= -tolerance * np.concatenate(sizes)) | held
+        linear, curved, nonconvex = np.split(
+            self.active, np.cumsum([region.linear.size, region.curved.size])
         )
-        point = Evaluation(x, problem.units)
-        linear, curved = region.linear, region.curved
-        excess = np.r_[point.value(linear), point.value(curved), -np.inf]
-        reach = tolerance * np.r_[point.magnitude(linear), point.magnitude(curved), 0.0]
-        if problem.constraints:
-            (excess[-1],), (size,) = problem.constraints[0].excess(x)
-            reach[-1] = tolerance * size
-        self.active = (excess >= -reach) | held
-        self.active[: linear.size] |= region.equal
-        budgeted = bool(self.active[-1])
-        self.kinked = (q.xi > 0) & bool(problem.constraints or problem.gamma)
-        at_kink = self.kinked & (x == 0)
-        if budgeted or problem.gamma:
-            at_kink |= penalty.groups.norms(x) == 0
-        is_free = (region.lower < x) & (x < region.upper) & ~at_kink
-        self.free = free = np.flatnonzero(is_free)
+        linear |= region.equal
+        if problem.constraints:  # one row of each equality will do
+            twin, own = problem.opposite, np.arange(len(nonconvex))
+            chosen = np.broadcast_to(held, len(excess))[-len(own) :]
+            is_first = np.where(chosen == chosen[twin], own < twin, chosen)
+            nonconvex[:] = np.where(twin == own, nonconvex, is_first)
+        self._rows = nonzeros(linear)
+        self._priced = len(linear) + nonzeros(self.active[len(linear) :])
 
-        self._rows = np.flatnonzero(self.active[: linear.size])
-        binding = np.flatnonzero(self.active[linear.size : -1])
-        self._curved = curved.take(binding).pruned()
-        roots = [work.convex - penalty.h_rest.scaled(problem.gamma)]
-        roots += [self._curved] * (self._curved.size > 0)
-        roots += [penalty.g_rest - penalty.h_rest] * budgeted
-        function = roots[0] if len(roots) == 1 else stack(roots)
-        if not point.is_differentiable(function, NEAR).all():
+        # The roots are the objective and the nonlinear rows that are held.
+        roots = [work.convex - problem.penalty.h_rest.scaled(problem.gamma)]
+        roots += [region.curved.take(nonzeros(curved)).pruned()] * bool(curved.any())
+        self._penalties = [(0, problem.gamma, problem.penalty)] * bool(problem.gamma)
+        for constraint in problem.constraints:
+            rows, nonconvex = np.split(nonconvex, [constraint.size])
+            penalty = constraint.penalty
+            if rows.any() and constraint.favours_zeros:
+                self._penalties.append((sum(r.size for r in roots), 1.0, penalty))
+            if rows.any():
+                roots.append((penalty.g_rest - penalty.h_rest).take(nonzeros(rows)))
+        is_smooth = (point.is_differentiable(root, NEAR).all() for root in roots)
+        if not all(a.has_derivatives for a in atoms_in(*roots)) and not all(is_smooth):
             raise NoStep
+        is_in_force = bool(problem.gamma or problem.constraints)
+        self.kinked = (problem.combined.separable.xi > 0) & is_in_force
+        at_kink = self.kinked & (x == 0)
+        for *_, penalty in self._penalties:
+            at_kink |= penalty.groups.norms(x) == 0
+        self.free = free = nonzeros((region.lower < x) & (x < region.upper) & ~at_kink)
+        self._function = function = roots[0] if len(roots) == 1 else stack(roots)
         seed = None if len(roots) == 1 else sp.eye_array(function.size, format="csr")
         self.tangent = t = Tangent(function, point, tolerance, seed)
-        self._function = function
 
-        on_free, magnitudes = q.take(free), np.abs(x[free])
-        self.penalty_slope = np.sign(x[free]) * on_free.slope(magnitudes)
-        self._bend = on_free.curvature(magnitudes)
-        slopes = np.atleast_2d(dense(t.gradient))[:, free]
-        slopes[0] += problem.gamma * self.penalty_slope
-        slopes[-1] += budgeted * self.penalty_slope
-        self.q, self.C = slopes[0], np.vstack([slopes[1:], np.zeros((0, len(free)))])
-        self.r = -excess[linear.size :][self.active[linear.size :]]
+        slopes = t.gradient[None, free] if seed is None else t.gradient[:, free]
+        self.penalty_slope = np.zeros(len(free))
+        for root, weight, penalty in self._penalties:
+            slope = np.sign(x[free]) * penalty.separable.take(free).slope(
+                np.abs(x[free])
+            )
+            slopes = dense(slopes)
+            slopes[root] += weight * slope
+            self.penalty_slope += slope * (root == 0)
+        self.q, self.C = dense(slopes[:1])[0], slopes[1:]
+        self.row_slopes, self.r = self.C, -excess[self._priced]
+        steepest = np.abs(self.q * problem.units[free]).max(initial=0)
+        self.size = abs(work.value(x)) + steepest
         if t.ties:
             maxima = np.flatnonzero(t.take)
             common = selector(maxima, t.ties).T  # spreads each common move to its tie
@@ -106,8 +118,12 @@ class Face:
         self.C, self.r = self.C[self._kept], self.r[self._kept]
         if self.C.shape[0] * self.C.shape[1] < 1e5:
             self.C = dense(self.C)
-        steepest = np.abs(slopes[0] * problem.units[free]).max(initial=0)
-        self.size = abs(work.value(x)) + steepest
+
+    def _excess(self, point: Evaluation) -> Array:
+        """Of all rows: linear, curved, then DC."""
+        problem = self.work.problem
+        rows = [point.value(problem.region.linear), point.value(problem.region.curved)]
+        return np.concatenate(rows + [c.values(point) for c in problem.constraints])
 
     def newton_steps(self, convex: bool = False) -> tuple[Array, Array]:
         """The move that satisfies the equations, and the Newton step along them.
@@ -135,11 +151,11 @@ class Face:
             least_squares = kkt_solver(sp.eye_array(len(q)), C)
             self.multipliers[self._kept] = least_squares(-q, 0 * r)[1] / row
         weights = np.r_[1.0, self.multipliers]
-        gamma = self.work.problem.gamma + (
-            weights[t.roots - 1] if self.active[-1] else 0.0
-        )
-        bend = sp.diags_array((not convex) * gamma * self._bend)
-        H = t.hessian(weights, free, convex) + bend
+        bend = np.zeros(count)
+        for root, weight, penalty in [] if convex else self._penalties:
+            curvature = penalty.separable.take(free).curvature(np.abs(self.x[free]))
+            bend += weights[root] * weight * curvature
+        H = t.hessian(weights, free, convex) + sp.diags_array(bend)
         H = scale_rows(column[:count], scale_columns(H, column[:count]))
         size = max(abs(H).max(), np.abs(q).max()) or 1.0
         if len(q) > count:
@@ -153,10 +169,10 @@ class Face:
         return steps[0], steps[1]
 
     def lagrangian(self, x: Array) -> float:
-        """The merit with the curved rows priced, by which to judge a tangent step."""
-        excess = Evaluation(x).value(self._curved)
-        if self.active[-1]:
-            excess = np.r_[excess, self.work.problem.constraints[0].excess(x)[0]]
+        """The objective with the nonlinear rows priced, to judge a tangent step by."""
+        if not len(self._priced):
+            return self.work.value(x)
+        excess = self._excess(Evaluation(x))[self._priced]
         return self.work.value(x) + float(self.multipliers[: len(excess)] @ excess)
 
     def trials(self, x: Array, step: Array, count: int = 3) -> list[Array]:
@@ -166,14 +182,16 @@ class Face:
             Evaluation(x),
             Evaluation(x + step),
         )
-        lower, upper, rows = region.lower, region.upper, region.linear
+        lower, upper = region.lower, region.upper
         lower = np.where(self.kinked & (x > 0), np.maximum(lower, 0), lower)
         upper = np.where(self.kinked & (x < 0), np.minimum(upper, 0), upper)
         wall = np.where(step > 0, upper, lower)
-        loose = ~self.active[: len(region.b)]
+        loose = ~self.active
+        if len(twin := self.work.problem.opposite):
+            loose[-len(twin) :] &= twin == np.arange(len(twin))
         lengths = [
             np.where(step != 0, (wall - x) / step, np.inf),
-            _crossings(here.value(rows)[loose], there.value(rows)[loose]),
+            _crossings(self._excess(here)[loose], self._excess(there)[loose]),
         ]
         for atom, seed, _, kinks, _ in self.tangent.visits:
             if isinstance(atom, Norm) and atom.polyhedral and atom.kinked:

@@ -1,123 +1,124 @@
-"""Subproblem (4) as a plain cvxpy problem: for users to read, and for any solver."""
+"""The back end that hands each subproblem, rescaled but whole, to a cvxpy solver."""
 
-import warnings
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 
 from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Problem
-from dcmodel.solve.backend import Backend, Solution
-from dcmodel.solve.cone import Cost
+from dcmodel.pieces.scaled import ScaledProblem
+from dcmodel.solve.backend import Backend, Failure, Solution
+from dcmodel.solve.conic import FAR, PROXIMAL, Answer, reduced
 from dcmodel.solve.polish import finished
-from dcmodel.solve.scaled import FAR, PROXIMAL, ScaledProblem, unbounded
 from dcmodel.solve.workspace import Workspace
-from dcmodel.structure.declaration import Declaration
-from dcmodel.terms.atoms import LossAtom
 
-
-def subproblem(declaration: Declaration, problem: Problem, piece: Piece) -> cp.Problem:
-    """The convex problem of one piece, in the user's own variables."""
-    minorant = piece.constant + sum(
-        cp.sum(cp.multiply(piece[v], v)) for v in problem.layout.variables
-    )
-    loss, penalty = (
-        _frozen(declaration.loss),
-        _frozen(declaration.declared.g) - minorant,
-    )
-    if not problem.constraints:
-        return cp.Problem(
-            cp.Minimize(loss + problem.gamma * penalty), declaration.constraints
-        )
-    return cp.Problem(
-        cp.Minimize(loss),
-        [*declaration.constraints, penalty <= problem.constraints[0].beta],
-    )
-
-
-def _frozen(e: cp.Expression) -> cp.Expression:
-    """With constant parts replaced by their values, as they were for the piece."""
-    if e.is_constant():
-        return e if isinstance(e, cp.Constant) else cp.Constant(e.value)
-    args = [_frozen(arg) for arg in e.args]
-    unchanged = all(new is old for new, old in zip(args, e.args, strict=True))
-    e = e if unchanged else e.copy(args)
-    return e.cone_form() if isinstance(e, LossAtom) else e
+# What each solver calls its time limit. Any other is abandoned when time is up.
+_TIME_LIMITS = {
+    **dict.fromkeys(("CLARABEL", "HIGHS", "OSQP"), "time_limit"),
+    **dict.fromkeys(("GUROBI", "COPT"), "TimeLimit"),
+    "SCS": "time_limit_secs",
+}
+_SCS_INTERRUPTED = -5
 
 
 class Literal(Backend):
-    """Hands each subproblem, rescaled but whole, to a cvxpy solver."""
-
     name = "cvxpy"
 
-    def __init__(self, solver: str, options: Mapping[str, Any]) -> None:
-        if solver.upper() not in cp.installed_solvers():
+    def __init__(self, solver: Any, options: Mapping[str, Any]) -> None:
+        name = solver.name() if isinstance(solver, CvxpySolver) else solver
+        self.label = name.upper() if isinstance(name, str) else None
+        # cvxpy takes its own solvers by name, and only others as objects.
+        is_custom = isinstance(solver, CvxpySolver) and name not in cp.settings.SOLVERS
+        if not (is_custom or self.label in cp.installed_solvers()):
             raise ModelError(
-                f"The solver {solver!r} is not installed. Choose 'newton', 'conic' or "
+                f"The solver {name!r} is not installed. Choose 'newton', 'conic' or "
                 f"one of cvxpy's: {', '.join(cp.installed_solvers())}."
             )
-        self.solver = solver.upper()
+        self.solver, self.options = solver if is_custom else self.label, dict(options)
         self._scaled: ScaledProblem | None = None
 
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
-        return [piece.slope] if work.can_polish else [piece.slope, piece.anchor]
+        is_exact = work.can_polish and not work.problem.constraints
+        return [piece.slope] if is_exact else [piece.slope, piece.anchor]
 
     def solve(self, work: Workspace, piece: Piece) -> Solution | None:
-        if (x := self._minimise(work, piece)) is None:
+        answer = self.answer(work, piece)
+        length = np.abs(answer.x - piece.anchor)
+        if answer.status != "infeasible" and not (length < FAR * self._units).all():
+            answer = self.answer(work, piece, proximal=0.0)
+        if answer.status == "infeasible":
             return None
+        if answer.status != "solved":
+            raise Failure(f"{self.label} reports '{answer.status}'")
         # After a long step, the polish finishes the subproblem, and no more.
-        reach = np.maximum(np.abs(x), 1e-2 * work.problem.units)
-        if (np.abs(x - piece.anchor) > 0.1 * reach).any():
+        reach = np.maximum(np.abs(answer.x), 1e-2 * work.problem.units)
+        if (np.abs(answer.x - piece.anchor) > 0.1 * reach).any():
             work = work.on(work.problem.linearised(piece.slope, piece.constant))
-        return Solution(finished(work, x))
+        return Solution(finished(work, answer.x, answer.x))
 
-    def _minimise(self, work: Workspace, piece: Piece) -> Array | None:
-        if self._scaled is None or not self._scaled.serves(work.problem, piece.anchor):
-            self._scaled = ScaledProblem(work.problem, piece.anchor)
-        scaled, region = self._scaled, work.problem.region
-        z, units = scaled.z, scaled.units
-        terms = scaled.terms(work.problem, piece, keep_signs=True)
+    def scaled(self, work: Workspace, x: Array) -> ScaledProblem:
+        if self._scaled is None or not self._scaled.serves(work.problem, x):
+            self._scaled = ScaledProblem(work.problem, x, reduced(work.problem.convex))
+        self._units = self._scaled.units
+        return self._scaled
 
-        def written(cost: Cost) -> cp.Expression:
-            kinked = np.flatnonzero(cost.l1)
-            l1 = cost.l1[kinked] @ cp.abs(z[kinked]) if len(kinked) else 0
-            return cost.linear @ z + l1
+    def answer(
+        self,
+        work: Workspace,
+        piece: Piece,
+        prices: Array | None = None,
+        proximal: float = PROXIMAL,
+    ) -> Answer:
+        scaled = self.scaled(work, piece.anchor)
+        problem, z = scaled.whole(work.problem, piece, prices), scaled.z
+        if proximal and not problem.is_lp():  # which stays one, for simplex solvers
+            distance = cp.sum_squares(z - piece.anchor / scaled.units)
+            objective = problem.objective.expr + proximal / 2 * distance
+            problem = cp.Problem(cp.Minimize(objective), problem.constraints)
+        solution = self._solution(work, problem)
+        found = solution.primal_vars.get(z.id)
+        x = scaled.units * (np.nan if found is None else found)
+        status = "solved" if np.isfinite(x).all() else solution.status.split("_")[0]
+        return Answer(status, x, x, np.zeros(0))
 
-        constraints = list(scaled.constraints)
-        for side, bound in ((1, region.upper / units), (-1, region.lower / units)):
-            if len(at := np.flatnonzero(np.isfinite(bound))):
-                size = np.maximum(np.abs(bound[at]), 1.0)
-                constraints.append(cp.multiply(side / size, z[at] - bound[at]) <= 0)
-        if terms.budget is not None:
-            rest = scaled.rest_of_g if scaled.has_rest else 0
-            constraints.append(written(terms.budget) + rest <= terms.room)
-        objective = scaled.objective + written(terms.cost)
-        plain = cp.Problem(cp.Minimize(objective), constraints)
-        if not plain.is_lp():  # a linear program stays one, for simplex solvers
-            proximal = PROXIMAL / 2 * cp.sum_squares(z - piece.anchor / units)
-            subproblem = cp.Problem(cp.Minimize(objective + proximal), constraints)
-            found = self._solve(subproblem, z)
-            if found is not None and np.abs(found - piece.anchor / units).max() < FAR:
-                return units * found
-        found = self._solve(plain, z)
-        if plain.status == cp.UNBOUNDED:
-            raise unbounded()
-        return None if found is None else units * found
-
-    def _solve(self, problem: cp.Problem, z: cp.Variable) -> Any:
+    def _solution(self, work: Workspace, problem: cp.Problem) -> Any:
+        options = deepcopy(self.options)  # cvxpy pops what it reads
+        if (left := work.time_left()) < np.inf and self.label in _TIME_LIMITS:
+            options.setdefault(_TIME_LIMITS[self.label], left)
         try:
-            problem.get_problem_data(self.solver)
+            data, chain, inverse = problem.get_problem_data(
+                self.solver, solver_opts=options
+            )
         except cp.SolverError as error:
             raise ModelError(
-                f"{self.solver} cannot solve this model's subproblems: {error}"
+                f"{self.label} cannot solve this model's subproblems: {error}"
             ) from None
         try:
-            with warnings.catch_warnings(action="ignore"):  # the certificate will judge
-                problem.solve(solver=self.solver)
-        except cp.SolverError:
-            return None
-        return z.value
+            raw = work.wait_for(
+                lambda: chain.solver.solve_via_data(data, False, False, options, {})
+            )
+        except (TypeError, ValueError, AttributeError) as error:
+            if not self.options:
+                raise Failure(f"{self.label} raised: {error}") from None
+            raise ModelError(
+                f"{self.label} refuses its solver_options: {error}"
+            ) from None
+        except cp.SolverError as error:
+            raise Failure(f"{self.label} raised: {error}") from None
+        if _was_interrupted(raw):
+            raise KeyboardInterrupt
+        work.time_left()
+        return chain.invert(raw, inverse)
+
+
+def _was_interrupted(raw: Any) -> bool:
+    """SCS and OSQP catch Ctrl-C themselves, and report it only as a status."""
+    if isinstance(raw, dict):
+        info = raw.get("info")
+        return isinstance(info, dict) and info.get("status_val") == _SCS_INTERRUPTED
+    return getattr(getattr(raw, "info", None), "status", None) == "interrupted"

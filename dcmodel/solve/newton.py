@@ -33,7 +33,10 @@ class Newton(Backend):
         region, budget = problem.region, problem.budget
         if smooth is None or region.cones or min(region.A.shape) > _MOST_ROWS:
             return False
-        if problem.constraints and (not budget or budget.penalty.blocks.g_rest.blocks):
+        is_sparsity = budget and budget.favours_zeros
+        if problem.constraints and not (
+            budget and is_sparsity and not budget.penalty.blocks.g_rest.blocks
+        ):
             return False
         ridge = (work.smooth or smooth).ridge  # the loss's, or the penalty's
         return bool(smooth.terms or ridge.any()) and _balls(work) is not None
@@ -48,8 +51,11 @@ class Newton(Backend):
         return 1 + 3 * is_iterative + has_rows + work.data_size / 2e4
 
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
-        regulariser, slope = _majorant(work.problem.combined, piece)
-        return *(q.l1 for q in regulariser.parts), slope
+        penalty = work.problem.combined
+        if any(formula.straight for formula in penalty.separable.formulas):
+            return super().inputs(work, piece)  # whole or not, such a fold is a piece
+        regulariser, slope = _majorant(penalty, piece)
+        return *(w for q in regulariser.parts for w in (q.xi, q.l1)), slope
 
     def solve(self, work: Workspace, piece: Piece) -> Solution | None:
         problem, anchor = work.problem, piece.anchor
@@ -73,7 +79,7 @@ def _majorant(penalty: Penalty, piece: Piece) -> tuple[Regulariser, Array]:
     The folds stay whole in R, unless the piece chooses a side of one's kink.
     """
     regulariser, _, h_rest = penalty.blocks
-    if piece.source.folds_are_smooth and not regulariser.has_kink(piece.anchor, NEAR):
+    if piece.folds_are_smooth and not regulariser.has_kink(piece.anchor, NEAR):
         if not h_rest.blocks:
             return regulariser, np.zeros(len(piece.anchor))
         if penalty.separable.folds and h_rest.blocks == penalty.h_rest.blocks:

@@ -6,7 +6,7 @@ steps give exact ties and full accuracy, and end the slow tail of DC iterations.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,23 @@ from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.solve.face import Face, NoStep
 from dcmodel.solve.workspace import Workspace
-from dcmodel.tolerances import NEAR
+from dcmodel.tolerances import (
+    ACTIVE,
+    CLEAR_GAIN,
+    DISTINCT,
+    GIVEN,
+    NEAR,
+    NOISE,
+    PROGRESS,
+    ROUNDING,
+)
 
 _SETTLED = 1e-7  # after a Newton step this short, the error is at rounding level
+# How near a kink or a row must be to be held: the usual distance first, then others.
+_TOLERANCES = NEAR, 1e-8, 1e-4, 1e-10
 
 
-class _Polished(NamedTuple):
+class Polished(NamedTuple):
     x: Array
     settled: bool
     size: float  # of the objective
@@ -33,29 +44,39 @@ def polish(work: Workspace, x: Array, strict: bool = False) -> Array:
     `strict` holds only the kinks and rows that x is on, and none that it is near.
     """
     problem = work.problem
-    best, least, merit = x, np.inf, work.value(x)
-    for tolerance in (1e-13,) if strict else (NEAR, 1e-8, 1e-4, 1e-10):
-        try:
-            y, settled, size = _newton(work, problem.region.clip(x), tolerance)
-        except NoStep:
+    best, least, start = x, np.inf, work.value(x)
+    for tolerance in (NOISE,) if strict else _TOLERANCES:
+        if (found := on_face(work, problem.region.clip(x), tolerance)) is None:
             break
+        y, settled, size = found
         # x may be below the minimum, by being slightly infeasible.
-        no_worse = work.value(y) <= min(merit + 1e-8 * size, least)
-        if no_worse and problem.is_feasible(y, 1e-11):
-            best, least = y, work.value(y) + problem.rounding(y)
-            if settled and least <= merit + 1e-12 * size + 2 * problem.rounding(y):
+        no_worse = work.value(y) <= min(start + DISTINCT * size, least)
+        if no_worse and problem.is_feasible(y, ACTIVE):
+            best, rounding = y, problem.rounding(y)
+            least = work.value(y) + rounding
+            if settled and least <= start + PROGRESS * size + 2 * rounding:
                 break
-            if least < merit - 1e-6 * size:  # far from done, so the next step goes on
+            if (
+                least < start - CLEAR_GAIN * size
+            ):  # far from done: the next step goes on
                 break
         if problem.region.cones:  # which the face leaves out, so they must be slack
             break
     return best
 
 
-def finished(work: Workspace, x: Array) -> Array:
-    """An interior-point answer, made as exact as the problem allows."""
-    x = work.problem.region.clip(polish(work, x))
-    return x if work.problem.has_derivatives else restore(work, x)
+def finished(work: Workspace, x: Array, rough: Array) -> Array:
+    """An interior-point answer x, made as exact as the problem allows.
+
+    Its exact zeros may lie outside a cone or the objective's domain. `rough` has none.
+    """
+    problem = work.problem
+    for point in (x, rough):
+        y = problem.region.clip(polish(work, point))
+        y = y if problem.has_derivatives else restore(work, y)
+        if np.isfinite(work.value(y)) and problem.is_feasible(y):
+            break
+    return y
 
 
 def past_slow_tail(work: Workspace, piece: Piece, x: Array) -> Array:
@@ -66,38 +87,65 @@ def past_slow_tail(work: Workspace, piece: Piece, x: Array) -> Array:
     return polish(work, x) if has_settled else x
 
 
-def restore(work: Workspace, x: Array) -> Array:
-    """x moved onto the rows that it nearly meets. The loss needs no derivatives."""
-    pinned = np.where(x == 0, 0.0, np.inf)
-    region = work.problem.region.narrowed(-pinned, pinned)
-    rows_alone = replace(work.problem, loss=Linear.zero(), gamma=0.0, region=region)
-    return polish(Workspace(rows_alone, work.deadline), x)
+def restore(
+    work: Workspace, x: Array, steps: int = 12, keep_zeros: bool = True
+) -> Array:
+    """x moved onto the rows that it violates or nearly meets, by least-norm steps.
+
+    It is x itself if that fails. The loss needs no derivatives.
+    """
+    problem = replace(work.problem, loss=Linear.zero(), gamma=0.0)
+    if keep_zeros:
+        pinned = np.where(x == 0, 0.0, np.inf)
+        problem = replace(problem, region=problem.region.narrowed(-pinned, pinned))
+    for tolerance in (NEAR, GIVEN):
+        found = on_face(Workspace(problem, work.deadline), x, tolerance, steps=steps)
+        if found is not None and problem.is_feasible(found.x, ACTIVE):
+            return found.x
+    return x
 
 
-def _newton(work: Workspace, x: Array, tolerance: float) -> _Polished:
+def on_face(
+    work: Workspace, x: Array, tolerance: float, held: Any = None, steps: int = 12
+) -> Polished | None:
+    """Newton's method from x, if it applies. `held` marks DC rows to hold."""
+    region = work.problem.region
+    if held is not None:
+        held = np.r_[np.zeros(len(region.b) + region.curved.size, bool), held]
+    try:
+        return _newton(work, x, tolerance, np.False_ if held is None else held, steps)
+    except NoStep:
+        return None
+
+
+def _newton(
+    work: Workspace, x: Array, tolerance: float, held: Any, steps: int
+) -> Polished:
     problem = work.problem
-    region, units = problem.region, problem.units
+    region, units, size = problem.region, problem.units, 0.0
     x = problem.snapped(x, tolerance / 100)
     vanishing = problem.combined.groups.norms(x / units) <= tolerance
     x = np.where(vanishing, region.clip(0 * x), x)
-    held, size = np.False_, 0.0
-    for _ in range(12):
+    for _ in range(steps):
         work.time_left()
         face = Face(work, x, tolerance, held)
         held, size = face.active, max(size, face.size)
         if not len(face.free):
-            return _Polished(x, True, size)
+            return Polished(x, True, size)
         restoring, step = face.newton_steps()
         base = region.clip(x + restoring)
-        if (np.abs(step + restoring) <= _SETTLED * units + 1e-14 * np.abs(x)).all():
-            y = face.trials(base, step)[0]
-            return _Polished(problem.snapped(y, 1e-13), True, size)
-        ceiling = face.lagrangian(base) + 1e-14 * size + problem.rounding(x)
+        if (
+            np.abs(step + restoring) <= _SETTLED * units + 10 * ROUNDING * np.abs(x)
+        ).all():
+            return Polished(
+                problem.snapped(face.trials(base, step)[0], NOISE), True, size
+            )
+        ceiling = face.lagrangian(base) + 10 * ROUNDING * size + problem.rounding(x)
         trials = (y for y in face.trials(base, step) if face.lagrangian(y) <= ceiling)
         if (x := next(trials, base)) is base:
             # Near a saddle, Newton climbs. A convex model points the way down.
             step = face.newton_steps(convex=True)[1]
             x = min(face.trials(base, 1e4 * step, 9), key=face.lagrangian)
             if not face.lagrangian(x) < face.lagrangian(base):
-                return _Polished(base, False, size)
-    return _Polished(x, False, size)
+                return Polished(base, False, size)
+    return Polished(x, False, size)

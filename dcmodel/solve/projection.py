@@ -1,25 +1,32 @@
-"""Finding a point of W."""
+"""Finding a point of W, or a proof that there is none."""
 
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse.linalg import lsmr
 
 from dcmodel.arrays import Array, row_maxima, scale_columns, scale_rows
+from dcmodel.check.cones import feasibility_form, is_empty
 from dcmodel.errors import InfeasibleError
 from dcmodel.graph.atoms import Entrywise
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import ActivePieces
-from dcmodel.solve.cone import SOLVED
 from dcmodel.solve.conic import Conic
-from dcmodel.solve.polish import polish
+from dcmodel.solve.interior import SOLVED, solve_form
+from dcmodel.solve.polish import finished, restore
 from dcmodel.solve.workspace import Workspace
 from dcmodel.terms.functions import Square
+from dcmodel.tolerances import FEASIBLE, NOISE
+
+_PASSES = 3  # each rescales about the last answer
+_FAR_STEPS = 80  # a linearised ball halves the distance, and 2⁸⁰ is far enough
+_MOST_ROWS = 150  # past this a vertex is slow to find, and is hardly sparse
 
 
 def project(work: Workspace, x: Array) -> Array:
-    """The point of W nearest to x."""
+    """The point of W nearest to x or, where that is hard to find, any point of W."""
     problem = work.problem
     region, units = problem.region, problem.units
     if not region.is_unbounded and (region.lower > region.upper).any():
@@ -32,18 +39,58 @@ def project(work: Workspace, x: Array) -> Array:
     distance = (Linear.of(region.source) - Linear([], x)).scaled(1 / metric)
     loss = Linear.of(Entrywise(len(x), distance, Square())).total()
     nearness = replace(problem.unpenalised(), loss=loss)
-    subproblem = Workspace(nearness, work.deadline)
-    for _ in range(3):  # each pass rescales about the last answer
-        answer = Conic().answer(subproblem, ActivePieces(nearness, nearest).steepest())
-        if answer.status == "infeasible":
-            raise InfeasibleError("W is empty: no point satisfies all the constraints.")
+    own = replace(work, problem=nearness, cache={})
+    if len(region.b) > _MOST_ROWS and region.equal.all():
+        least_norm = restore(own, nearest, keep_zeros=False)
+        if nearness.is_feasible(least_norm):
+            return least_norm
+    for _ in range(_PASSES):
+        answer = Conic().answer(own, ActivePieces(nearness, nearest).steepest())
         if answer.status in SOLVED:
-            nearest = region.clip(polish(subproblem, answer.x))
+            nearest = finished(own, answer.x, answer.rough)
+        elif answer.status == "infeasible":
+            _refuse_if_empty(own, nearest)
+        if not nearness.is_feasible(nearest):
+            nearest = restore(own, nearest, _FAR_STEPS, keep_zeros=False)
+        if (
+            not nearness.is_feasible(nearest)
+            and (y := interior(own, nearest)) is not None
+        ):
+            nearest = y
         if nearness.is_feasible(nearest):
             return nearest
     raise InfeasibleError(
-        "No point of W was found. It may be empty, or too thin for the solver."
+        "No point of W was found, nor a proof that there is none. It may be empty, or "
+        "too thin for the solver. If you know a point, give it as the start."
     )
+
+
+def interior(work: Workspace, centre: Array) -> Array | None:
+    """A point well inside W, where an interior-point method with no objective ends."""
+    form, scaled = feasibility_form(work.problem, centre)
+    status, solution = solve_form(work, form)
+    if status not in SOLVED:
+        return None
+    x = work.problem.region.clip(solution.primal[form.columns(scaled.z)] * scaled.units)
+    alone = work.on(work.problem.unpenalised())
+    return x if alone.problem.is_feasible(x, NOISE) else restore(alone, x)
+
+
+def _refuse_if_empty(work: Workspace, centre: Array) -> None:
+    form, _ = feasibility_form(work.problem, centre)
+    status, (_, _, dual) = solve_form(work, form)
+    if status != "infeasible":
+        return
+    # The solver's dual is good to 1e-8 or so. Drop its noise, and correct the rest.
+    for noise in (1e-6, FEASIBLE, 0.0):
+        y = np.where(np.abs(dual) > noise * np.abs(dual).max(), dual, 0.0)
+        for _ in range(2):
+            system = scale_rows(np.abs(y), form.A)
+            sizes = row_maxima(system.T)
+            system = scale_columns(system, 1 / sizes).T
+            y = y - np.abs(y) * lsmr(system, y @ form.A / sizes, atol=0, btol=NOISE)[0]
+        if is_empty(work.problem, centre, y):
+            raise InfeasibleError("W is empty: no point satisfies all the constraints.")
 
 
 def sparse_point(work: Workspace) -> Array:
@@ -51,18 +98,21 @@ def sparse_point(work: Workspace) -> Array:
     problem = work.problem
     region, units = problem.region, problem.units
     x = region.clip(np.zeros(problem.size))
-    if region.is_polyhedron and len(region.b) and not region.contains(problem.at(x)):
+    has_few_rows = region.is_polyhedron and region.equal.size > 0
+    has_few_rows &= region.equal.sum() <= _MOST_ROWS or not region.is_unbounded
+    if has_few_rows and not region.contains(problem.at(x)):
         A = scale_columns(region.A, units)
         size = row_maxima(A)
         A, b = sp.csr_array(scale_rows(1 / size, A)), (region.b - region.A @ x) / size
         reach = np.r_[region.upper - x, x - region.lower] / np.tile(units, 2)
+        rows = LinearConstraint(
+            sp.hstack([A, -A]), np.where(region.equal, b, -np.inf), b
+        )
         vertex = milp(
             np.ones(len(reach)),
-            constraints=LinearConstraint(
-                sp.hstack([A, -A]), np.where(region.equal, b, -np.inf), b
-            ),
+            constraints=rows,
             bounds=Bounds(0.0, np.maximum(reach, 0.0)),
-            options={"presolve": False},
+            options={"presolve": False, "time_limit": work.time_left() / 2},
         )
         if vertex.success:
             x = x + units * np.subtract(*np.split(vertex.x, 2))

@@ -11,10 +11,9 @@ from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros, selector
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.solve.backend import Backend, Failure, Solution
-from dcmodel.solve.cone import SOLVED
-from dcmodel.solve.conic import Compiled, Conic
+from dcmodel.solve.conic import FAR, PROXIMAL, Compiled, Conic
+from dcmodel.solve.interior import SOLVED
 from dcmodel.solve.polish import polish
-from dcmodel.solve.scaled import FAR, PROXIMAL
 from dcmodel.solve.working import DENSE_LIMIT
 from dcmodel.solve.workspace import Workspace
 
@@ -56,7 +55,7 @@ class Sequential(Backend):
             x = region.clip(np.zeros(len(x)))
         if (working := is_free | (x != 0)).sum() > widest:
             raise Failure
-        model = _Model(self._conic.compiled(work, x, has_loss=False), work, piece)
+        model = _Model(self._conic.scaled(work, x, has_loss=False), work, piece)
         for iteration in range(_ITERATIONS):
             if settled or not iteration:
                 entering = model.entering(x, working)

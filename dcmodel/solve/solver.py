@@ -2,29 +2,33 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dcmodel.arrays import Array
+from dcmodel.check.witness import Multipliers
 from dcmodel.errors import ModelError
 from dcmodel.pieces.active import Piece
-from dcmodel.problem.problem import Problem
 from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.conic import Conic
+from dcmodel.solve.elastic import Elastic
 from dcmodel.solve.fused import Fused
 from dcmodel.solve.literal import Literal
 from dcmodel.solve.newton import Newton
-from dcmodel.solve.scaled import balance
+from dcmodel.solve.restating import restatements
 from dcmodel.solve.sequential import Sequential
 from dcmodel.solve.simplex import Simplex
 from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import NOISE
 
 # From the most specialised to the most general. The first that suits is used.
-BACKENDS: tuple[type[Backend], ...] = Newton, Fused, Sequential, Simplex, Conic
-_CHOICES = {None: BACKENDS, "newton": (Newton, Conic), "conic": (Simplex, Conic)}
+BACKENDS: tuple[type[Backend], ...] = Newton, Elastic, Fused, Sequential, Simplex, Conic
+_CHOICES = {
+    None: BACKENDS,
+    "newton": (Newton, Conic),
+    "conic": (Elastic, Simplex, Conic),
+}
 
 
 class Solver:
@@ -39,9 +43,14 @@ class Solver:
         elif isinstance(choice, str | None) and choice in _CHOICES:
             self.backends = [backend() for backend in _CHOICES[choice]]
         else:
-            self.backends = [Literal(choice, options or {})]
+            self.backends = [
+                Elastic(literal := Literal(choice, options or {})),
+                literal,
+                Conic(),
+            ]
         self._needs_first = choice == "newton"
         self.last: Backend | None = None  # which solved the latest subproblem
+        self._solution: Solution | None = None
         self.fallbacks: Counter[str] = Counter()
 
     def backend(self, work: Workspace) -> Backend:
@@ -57,31 +66,48 @@ class Solver:
     def _suited(self, work: Workspace) -> Iterator[Backend]:
         return (backend for backend in self.backends if backend.suits(work))
 
-    def solve(self, work: Workspace, piece: Piece) -> Solution | None:
-        """A feasible point that solves the piece's subproblem, if one was found."""
+    def solve(
+        self, work: Workspace, piece: Piece, convexify: bool = False
+    ) -> Solution | None:
+        """A feasible point that solves the piece's subproblem, if one was found.
+
+        A back end may do better by keeping part of h whole, unless told to `convexify`.
+        """
         work.time_left()
-        for problem in _formulations(work, piece):
+        if not all(np.isfinite(part.rest.sum()) for part in piece.parts):
+            return None
+        if convexify:
+            work = work.on(work.problem.linearised(piece.slope, piece.constant))
+        for problem, restated in restatements(work, piece):
             posed = work if problem is work.problem else work.on(problem)
             for backend in self._suited(posed):
                 self.last = backend
                 try:
-                    if (solution := backend.solve(posed, piece)) is None:
+                    if (solution := backend.solve(posed, restated)) is None:
                         break
-                    return solution._replace(x=_tidied(work, solution.x))
+                    self._solution = solution._replace(x=_tidied(work, solution))
+                    return self._solution
                 except Failure as failure:
                     reason = str(failure) or "it could not finish"
                     self.fallbacks[f"{type(backend).__name__} failed: {reason}"] += 1
         return None
 
-    def step(self, work: Workspace, piece: Piece) -> Array | None:
-        """The same, as a point alone."""
-        solution = self.solve(work, piece)
-        return None if solution is None else solution.x
+    def step(
+        self, work: Workspace, piece: Piece, convexify: bool = False
+    ) -> Array | None:
+        """The same, as a point alone; None if the subproblem has no minimum."""
+        solution = self.solve(work, piece, convexify)
+        return None if solution is None or solution.ray is not None else solution.x
+
+    def duals_at(self, x: Array) -> Multipliers | None:
+        """Those of the latest solution, if that is x."""
+        last = self._solution
+        return last.duals if last is not None and np.array_equal(last.x, x) else None
 
 
-def _tidied(work: Workspace, x: Array) -> Array:
-    """x within its bounds and with exact zeros, provided that it is feasible."""
-    problem = work.problem
+def _tidied(work: Workspace, solution: Solution) -> Array:
+    """Its point within the bounds and with exact zeros, provided that it will do."""
+    problem, x = work.problem, solution.x
     if not np.isfinite(x).all():
         raise Failure("its point is not finite")
     x = problem.region.clip(x)
@@ -92,30 +118,6 @@ def _tidied(work: Workspace, x: Array) -> Array:
             return tidy
     if not problem.is_feasible(x):
         raise Failure("its point is not feasible")
+    if not np.isfinite(work.value(x)):
+        raise Failure("its point is outside the objective's domain")
     return x
-
-
-def _formulations(work: Workspace, piece: Piece) -> list[Problem]:
-    """The subproblem, restated if its budget leaves a solver no interior to work in."""
-    problem = work.problem
-    if not (budget := problem.budget):
-        return [problem]
-    penalty, xi = budget.penalty, budget.penalty.separable.xi
-    if penalty.g_rest.blocks:
-        if not (penalty.nonneg and budget.beta == 0):
-            return [problem]
-        # A large enough weight makes the penalty exact.
-        weight = work.remembered("exact", lambda: balance(problem, piece.anchor))
-        return [problem.penalised(factor * weight) for factor in (1e2, 1e5)]
-    slope, room = piece.slope, budget.beta + piece.constant - penalty.g.offset[0]
-    has_room = abs(room) > 1e-13 * (xi @ np.abs(piece.anchor))
-    if has_room or (np.abs(slope) > xi * (1 + 1e-13)).any():
-        return [problem]
-    xi, slope = penalty.without_signs(xi, slope)
-    # Every term of Σ ξ|x| - slope @ x is nonnegative, so each must be zero.
-    lower = np.where(xi + slope > 1e-13 * xi, 0.0, -np.inf)
-    upper = np.where(xi - slope > 1e-13 * xi, 0.0, np.inf)
-    region = problem.region.narrowed(lower, upper)
-    if (region.lower > region.upper).any():
-        return []
-    return [replace(problem, region=region, constraints=())]

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from dcmodel.problem.smooth import Smooth
 from dcmodel.solve.reduction import reduce_tall
 from dcmodel.solve.working import WorkingSet
 
+_PATIENCE = 0.1  # seconds between looks for Ctrl-C, which may reach another thread
 _WIDEST = 100  # with more variables, a working set is cheaper than a factorisation
 
 
@@ -30,6 +33,7 @@ class Workspace:
 
     problem: Problem
     deadline: float = np.inf  # by time.monotonic
+    options: dict[str, Any] = field(default_factory=dict)  # for Clarabel
     cache: dict[Hashable, Any] = field(default_factory=dict)
     _values: tuple[tuple[Array, float], ...] = field(default=(), init=False)
 
@@ -43,6 +47,27 @@ class Workspace:
         if left <= 0:
             raise OutOfTime
         return left
+
+    def wait_for[T](
+        self, call: Callable[[], T], cancel: Callable[[], object] = bool
+    ) -> T:
+        """Run a solver on another thread, so Ctrl-C and the deadline get through."""
+        answer: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                answer.set_result(call())
+            except BaseException as error:
+                answer.set_exception(error)
+
+        Thread(target=run, daemon=True).start()
+        try:
+            while not wait([answer], min(self.time_left(), _PATIENCE)).done:
+                pass
+        finally:
+            if not answer.done():
+                cancel()
+        return answer.result()
 
     def remembered[T](self, name: str, compute: Callable[[], T]) -> T:
         """What `compute` gave under this name for the same loss, or else its answer."""

@@ -128,8 +128,8 @@ def check_convex(loss: cp.Expression, constraints: Iterable[cp.Constraint]) -> N
     for constraint in constraints:
         if not constraint.is_dcp():
             raise ModelError(
-                f"The constraint {constraint} is not convex by cvxpy's rules. For a "
-                "nonconvex constraint P(w) <= beta, use dc.ConstrainedModel."
+                f"The constraint {constraint} is not convex by cvxpy's rules. Only "
+                "inequalities and equalities may be nonconvex."
             )
 
 

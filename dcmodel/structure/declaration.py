@@ -1,6 +1,6 @@
 """A model as declared: checked and split once, then compiled on demand."""
 
-from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import cvxpy as cp
@@ -13,25 +13,17 @@ from dcmodel.graph.linear import Input, Linear
 from dcmodel.numerics import numerics
 from dcmodel.structure import checks
 from dcmodel.structure.attributes import implicit_constraints
+from dcmodel.structure.differences import PLAIN, Difference, grouped
 from dcmodel.structure.internals import domain, reserve_ids
 from dcmodel.structure.layout import Layout
 from dcmodel.structure.split import split
 from dcmodel.terms.atoms import Folded
 
 
-@dataclass(frozen=True, eq=False)
-class Difference:
-    """expression = g - h, with convex g and h. In a constraint, it is <= `bound`."""
-
-    expression: cp.Expression
-    g: cp.Expression
-    h: cp.Expression
-    assumed_nonneg: list[cp.Expression]  # factors whose sign the split relies on
-    bound: cp.Expression | None = None
-
-
 class Declaration:
     """Problem (1) with `level` as γ or, if `constrained`, (3) with `level` as β."""
+
+    sense = 1  # or -1, if the user maximises the negative of this objective
 
     def __init__(
         self, loss: Any, penalty: Any, constraints: Any, level: Any, constrained: bool
@@ -49,6 +41,9 @@ class Declaration:
         self.level = checks.scalar_expression(level, self.level_name)
         self.constraints = checks.constraint_list(constraints)
         nodes = self._checked_nodes(penalty)
+        is_convex = [not isinstance(c, PLAIN) or c.is_dcp() for c in self.constraints]
+        self.convex = list(compress(self.constraints, is_convex))
+        checks.check_convex(self.loss, self.convex)
 
         every = {id(node): node for found in nodes.values() for node in found}.values()
         variables = [node for node in every if isinstance(node, cp.Variable)]
@@ -57,13 +52,17 @@ class Declaration:
         self.layout = Layout(variables)
         self.parameters = _parameters(every)
         self.declared = Difference(penalty, *split(penalty), self.level)
-        self.penalty, self.nonconvex = self.declared, []
+        self.penalty = self.declared
+        # In groups, each of which becomes one function with many rows.
+        self.nonconvex = grouped(
+            [c for c, kept in zip(self.constraints, is_convex, strict=True) if not kept]
+        )
         if constrained:
             zero = cp.Constant(0.0)
             self.penalty = Difference(zero, zero, zero, [])
-            self.nonconvex.append(self.declared)
+            self.nonconvex.append([self.declared])
         # An atom's domain is part of W.
-        rows = self.constraints + [c for node in every for c in domain(node)]
+        rows = self.convex + [c for node in every for c in domain(node)]
         self.convex_rows = rows + [
             c for v in variables for c in implicit_constraints(v)
         ]
@@ -82,7 +81,6 @@ class Declaration:
         nodes = {role: checks.nodes_of(trees) for role, trees in roots.items()}
         for role, found in nodes.items():
             checks.check_nodes(found, role)
-        checks.check_convex(self.loss, self.constraints)
         if not self.level.is_constant():
             raise ModelError(f"{self.level_name} must be a number or a Parameter.")
         return nodes
@@ -94,9 +92,12 @@ class Declaration:
             [*checks.nodes_of(self.convex_rows), *self.layout.variables]
         )
         # Parameters that do more than to be a formula's own settings.
-        uses = [*loss, *checks.nodes_of([self.level])]
-        uses += checks.nodes_of(function.expression for function in self.nonconvex)
-        operands = [self.declared.expression]
+        uses, operands = (
+            [*loss, *checks.nodes_of([self.level])],
+            [self.declared.expression],
+        )
+        parts = ((f.expression, f.bound) for group in self.nonconvex for f in group)
+        uses += checks.nodes_of(e for pair in parts for e in pair if e is not None)
         for node in penalty:
             if not node.is_constant():
                 uses.append(node)
@@ -125,12 +126,13 @@ class Declaration:
     def __getstate__(self) -> dict[str, Any]:
         penalty = self.declared.expression
         parts = self.loss, penalty, self.constraints, self.level, self.constrained
-        return {"parts": parts}
+        return {"parts": parts, "sense": self.sense}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         loss, penalty, constraints, level, _ = state["parts"]
         reserve_ids(checks.nodes_of([loss, penalty, level, *constraints]))
         self._declare(*state["parts"])
+        self.sense = state.get("sense", 1)
 
     def read_gamma(self) -> float:
         gamma = 0.0 if self.constrained else float(self.compile(self.level).offset[0])
@@ -139,6 +141,8 @@ class Declaration:
         return gamma
 
     def read_bound(self, function: Difference) -> float:
+        if function.bound is None:
+            return 0.0
         beta = float(self.compile(function.bound).offset[0])
         if not np.isfinite(beta):
             raise ModelError(f"beta must be finite, but is {beta:g}.")

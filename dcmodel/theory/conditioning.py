@@ -6,7 +6,7 @@ Along a nearly flat direction, a gradient within the tolerance can hide a long d
 import numpy as np
 
 from dcmodel.arrays import dense, nonzeros
-from dcmodel.certify.witness import valley_step
+from dcmodel.certify.better import valley_step
 from dcmodel.theory.curvature import LARGEST, HessianBound
 from dcmodel.theory.facts import Facts
 from dcmodel.theory.hessians import local_bound
@@ -25,7 +25,7 @@ def hides_descent(facts: Facts) -> bool:
     if not 0 < len(at) <= LARGEST or ridge.all():
         return False
     root = np.c_[dense(local.gram.factor[at]), np.diag(ridge**0.5)[:, ridge > 0]]
-    rise, _ = rates.penalty_rates(rates.pieces.slope_range)
+    rise, _ = rates.penalty_rates()
     step = np.zeros(len(x))
     step[at] = valley_step(root, (facts.gradient + problem.gamma * rise)[at])
     merit = problem.value(x)

@@ -12,15 +12,15 @@ import numpy as np
 from dcmodel.arrays import Array
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
+from dcmodel.pieces.active import ActivePieces
 from dcmodel.problem.penalty import Penalty
-from dcmodel.problem.problem import Constraint, Problem
+from dcmodel.problem.problem import Problem
 from dcmodel.results import Certificate
 from dcmodel.theory import minimisers, pointwise
 from dcmodel.theory.facts import Facts, budget_multiplier
 from dcmodel.theory.form import PenaltyForm
 from dcmodel.theory.minimisers import GLOBAL, LOCAL, NEARBY, judged
 from dcmodel.theory.report import Finding
-from dcmodel.tolerances import ACTIVE
 
 _HEAVIER = 1e3
 
@@ -54,7 +54,7 @@ def findings(
     # Then the feasible set is, near w*, a union of convex sets that all hold w*.
     affine = all(atom.polyhedral for atom in atoms_in(*subtracted))
     yield judged("Proposition 2.5", "h is piecewise affine", affine, LOCAL, says=NEARBY)
-    active = [_active(constraint, facts.x) for constraint in problem.constraints]
+    active = ActivePieces(problem, facts.x).binding
     if budget := problem.budget:
         least, sides = (
             facts.minimises_loss,
@@ -79,11 +79,6 @@ def findings(
                 yield replace(found, name=f"{found.name} at γ")
             return
     yield Finding(name, hypothesis, False, "no such γ was found")
-
-
-def _active(constraint: Constraint, x: Array) -> Array:
-    excess, size = constraint.excess(x)
-    return excess >= -ACTIVE * size
 
 
 def _multipliers(

@@ -7,8 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array
+from dcmodel.certify.multipliers import guess_multipliers
 from dcmodel.certify.rates import Rates
 from dcmodel.certify.verdict import certify_given
+from dcmodel.check.conditions import Conditions
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.smooth import Smooth
@@ -28,8 +30,7 @@ def certify(problem: Problem, x: Array) -> Certificate:
 def budget_multiplier(problem: Problem, x: Array) -> float:
     """One that serves every active piece, or NaN."""
     rates = Rates(Workspace(problem), ActivePieces(problem, x))
-    slopes = rates.pieces.slope_range
-    return rates.axes(slopes).multiplier if problem.has_derivatives else np.nan
+    return guess_multipliers(rates).price if problem.has_derivatives else np.nan
 
 
 def gradient_at_zero(problem: Problem) -> float | None:
@@ -115,12 +116,9 @@ class Facts:
         rates = self.rates
         if not self.problem.has_derivatives:
             return None
-        slopes = rates.pieces.slope_range
-        if not rates.box_test(slopes, TOLERANCE).residual <= TOLERANCE:
-            return None
-        if rates.is_plain and rates.is_separable:
-            return rates.root_gradients[0]  # the box test's may be only an estimate
-        return rates.axes(slopes).gradient
+        multipliers, gradient = guess_multipliers(rates)
+        test = multipliers and Conditions(self.problem, self.x).test(multipliers)
+        return gradient if test and test.residual <= TOLERANCE else None
 
     @cached_property
     def zero_slopes(self) -> Array:
@@ -132,7 +130,7 @@ class Facts:
         if self.gradient is None or not gamma or pieces.count != 1:
             return self.form.q.xi
         # At a zero, folds and a top-K sum add nothing to h's slope; other terms may.
-        sigma = pieces.gradient - self.gradient / gamma
+        sigma = pieces.untied().slope - self.gradient / gamma
         at_upper, at_lower = self.rates.blocked
         return np.maximum(np.where(at_upper, 0, sigma), np.where(at_lower, 0, -sigma))
 
@@ -142,7 +140,7 @@ class Facts:
         rates, gamma, gradient = self.rates, self.problem.gamma, self.gradient
         if gradient is None:
             return np.ones(len(self.x), bool)
-        rise, fall = rates.penalty_rates(rates.pieces.slope_range)
+        rise, fall = rates.penalty_rates()
         up = np.where(rates.blocked[0], np.inf, gamma * rise + gradient)
         down = np.where(rates.blocked[1], np.inf, gamma * fall - gradient)
         return ~(np.minimum(up, down) > SECOND_ORDER * rates.scales)

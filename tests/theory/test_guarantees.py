@@ -116,12 +116,12 @@ def test_a_nearly_singular_design_proves_nothing_global():
     assert model.guarantees([0, 0]).optimality == "local"
 
 
-@pytest.mark.parametrize(("tilt", "expected"), [(1e-8, "stationary"), (0, "global")])
+@pytest.mark.parametrize(("tilt", "expected"), [(1e-8, "none"), (0, "global")])
 def test_convexity_is_not_trusted_where_the_tolerance_hides_a_descent(tilt, expected):
     column, y, w = np.array([1, 2.0]), np.array([2, -1.0]), cp.Variable(2)
     loss = near(np.c_[column, column + tilt * y] @ w, y)
-    model = dc.Model(loss, constraints=[cp.sum(w) <= 1])  # on a box, it is refuted
-    assert (model.objective([-1e8, 1e8]) < 0.5) == (expected == "stationary")
+    model = dc.Model(loss, constraints=[cp.sum(w) <= 1])
+    assert (model.objective([-1e8, 1e8]) < 0.5) == (expected == "none")
     assert model.guarantees([0, 0]).optimality == expected
 
 

@@ -1,0 +1,96 @@
+"""What a slope is judged against: the size of the terms that add up to it.
+
+So the verdict does not change with the units of the objective, a column or a row.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from dcmodel.arrays import Array, Matrix, nonzeros
+from dcmodel.graph.atoms import Opaque
+from dcmodel.graph.joining import stack
+from dcmodel.graph.point import atoms_in
+from dcmodel.pieces.active import ActivePieces
+from dcmodel.pieces.tangent import Tangent
+from dcmodel.tolerances import CANCELLED, CARRIED, FAR, MARGINAL, TIE
+
+
+class Scales:
+    """A positive scale for each entry of the gradient, at the pieces' point."""
+
+    def __init__(self, pieces: ActivePieces) -> None:
+        self.pieces, self.problem, self.point = pieces, pieces.problem, pieces.point
+
+    def residual(self, descent: Array) -> float:
+        """The largest ratio of a rate of descent to its scale, or a bound on it."""
+        if not len(falling := nonzeros(descent)):
+            return 0.0
+        # The rows can only raise the scales, and the loss's need just a few columns.
+        rate, own = np.abs(descent[falling]), self.of_objective(falling)[falling]
+        residual = (rate / own).max()
+        if not (residual <= MARGINAL or (own.all() and not self._rows.nnz)):
+            residual = (rate / self.all[falling]).max()
+        return np.inf if np.isnan(residual) else float(residual)
+
+    @cached_property
+    def all(self) -> Array:
+        problem, rows, scale = self.problem, self._rows, self.of_objective(None)
+        if problem.gamma and (lossless := scale == 0).any():
+            own = self.point.sensitivity(problem.penalty.declared, np.ones(1))
+            scale[lossless] = problem.gamma * own[lossless]
+        scale = np.where(np.isfinite(scale), scale, 0.0)
+        if rows.nnz and scale.any():
+            # An entry with little effect of its own matters through its rows.
+            prices = _typical_prices(rows, scale * (self.point.x != 0))
+            prices = np.where(prices > 0, prices, _typical_prices(rows, scale))
+            carried = prices @ rows
+            scale = np.where(scale > 0, np.maximum(scale, CARRIED * carried), carried)
+        worth = (scale * problem.units)[scale > 0]
+        least = worth.min() if len(worth) else 1.0
+        return np.where(scale > 0, scale, least / problem.units)
+
+    def of_objective(self, wanted: Array | None) -> Array:
+        """Right for the wanted entries, and 0 where the loss does not reach."""
+        problem, point, one = self.problem, self.point, np.ones(1)
+        scale = point.sensitivity(problem.loss, one, wanted) * problem.resolution
+        if problem.gamma:
+            terms = problem.penalty.separable.xi
+            if problem.penalty.g_rest.blocks:
+                terms = terms + point.sensitivity(problem.penalty.g_rest, one)
+            # Far out every slope is tiny, and this share would hide them all.
+            counts = (scale > 0) & (np.abs(point.x) < FAR * problem.units)
+            scale += CANCELLED * problem.gamma * terms * counts
+        return np.where(np.isfinite(scale), scale, 0.0)
+
+    @cached_property
+    def _rows(self) -> Matrix:
+        """The sizes of the binding rows' slopes."""
+        region, pieces = self.problem.region, self.pieces
+        rows = abs(sp.csr_array(region.A[pieces.linear_rows]))
+        functions = [region.curved.take(pieces.curved_rows)]
+        for constraint, binds in zip(
+            self.problem.constraints, pieces.binding, strict=True
+        ):
+            penalty = constraint.penalty
+            functions += [
+                f.take(nonzeros(binds)) for f in (penalty.g_rest, penalty.h_rest)
+            ]
+        curved = stack(functions)
+        if not curved.size or any(isinstance(a, Opaque) for a in atoms_in(curved)):
+            return rows
+        t = Tangent(curved, self.point, TIE, sp.eye_array(curved.size, format="csr"))
+        slopes = sp.csr_array(abs(t.gradient)) + abs(t.weights[:, t.owner]) @ abs(
+            t.rows
+        )
+        return sp.vstack([rows, slopes], format="csr")
+
+
+def _typical_prices(rows: Matrix, scale: Array) -> Array:
+    """For each row, the geometric mean of the positive ratios scale / coefficient."""
+    row, column, size = sp.find(rows)
+    known = scale[column] > 0
+    count = np.bincount(row, known, rows.shape[0])
+    logs = np.bincount(row[known], np.log(scale[column] / size)[known], rows.shape[0])
+    return np.where(count > 0, np.exp(logs / count), 0.0)

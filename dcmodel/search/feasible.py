@@ -1,0 +1,135 @@
+"""From a point of W to one that meets the DC constraints, with a finite objective."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.descent.loop import Descent
+from dcmodel.descent.steps import Step
+from dcmodel.errors import InfeasibleError
+from dcmodel.pieces.active import ActivePieces
+from dcmodel.pieces.scaled import balance
+from dcmodel.problem.problem import Problem
+from dcmodel.search.starts import from_relaxation, kicked, land
+from dcmodel.solve.backend import Failure
+from dcmodel.solve.elastic import Elastic
+from dcmodel.solve.projection import interior
+from dcmodel.structure.declaration import Declaration
+from dcmodel.tolerances import FAR, FEASIBLE
+
+_RANDOM_STARTS = 12
+_SHOWN = 5  # violated constraints, in an error
+
+
+def feasible_start(
+    descent: Descent, declaration: Declaration, x: Array, is_given: bool
+) -> Array:
+    """x, if it will do. Unless it `is_given`, it is no more than some point of W."""
+    work, problem = descent.work, descent.work.problem
+    if not np.isfinite(work.value(x)):  # on the edge of the domain, as 0 is for log
+        x = x if (inside := interior(work, x)) is None else inside
+    met = [x]
+    if _will_do(descent, x):
+        return x
+    for y in _attempts(descent, x, is_given):
+        if (
+            y is not None
+            and (np.abs(y) < FAR * np.maximum(problem.units, np.abs(x))).all()
+        ):
+            if _will_do(descent, y):
+                return y
+            met.append(y)
+    raise InfeasibleError(_report(problem, declaration, met))
+
+
+def random_point(problem: Problem, rng: np.random.Generator) -> Array:
+    """Uniform between bounds that are near, and otherwise normal, at a random scale."""
+    region, units = problem.region, problem.units
+    centre = region.clip(np.zeros(problem.size))
+    x = centre + rng.choice([0.3, 1.0, 3.0]) * units * rng.standard_normal(problem.size)
+    x = np.where((x < region.lower) | (x > region.upper), 2 * centre - x, x)
+    width = region.upper - region.lower
+    within = region.lower + width * rng.random(problem.size)
+    return region.clip(np.where(width <= 100 * units, within, x))
+
+
+def _will_do(descent: Descent, x: Array) -> bool:
+    return descent.work.problem.is_feasible(x) and np.isfinite(descent.work.value(x))
+
+
+def _attempts(descent: Descent, x: Array, is_given: bool) -> Iterator[Array | None]:
+    problem = descent.work.problem
+    favours_zeros = [constraint.favours_zeros for constraint in problem.constraints]
+    # At 0 many constraints have no slope, so they could not show the way.
+    if is_given or all(favours_zeros):
+        yield _stepped(descent, x)
+    if any(favours_zeros):
+        yield from _by_heavier_penalties(descent, x)
+    elastic = Elastic()
+    for _ in range(_RANDOM_STARTS if problem.constraints else 0):
+        piece = ActivePieces(problem, random_point(problem, descent.rng)).steepest()
+        descent.subproblems += 1
+        try:
+            yield elastic.minimise(descent.work, piece)
+        except Failure:
+            yield _stepped(descent, piece.anchor)
+
+
+def _stepped(descent: Descent, anchor: Array) -> Array | None:
+    step = descent.step_from(anchor)
+    return None if step is None else step.x
+
+
+def _by_heavier_penalties(descent: Descent, x: Array) -> Iterator[Array | None]:
+    """Points met while the constraints that favour zeros act as growing penalties."""
+    work, problem = descent.work, descent.work.problem
+    even = balance(problem, x)
+    for attempt in range(12):
+        # After the continuation the loss hardly counts, and the starts are random.
+        gamma = even * 10.0 ** min(attempt - 1, 4)
+        stage = replace(descent, work=work.on(problem.penalised(gamma)))
+        if attempt < 3:
+            start: Array | None = x
+        elif attempt < 6:  # on the flat part of P, only dropping h can shrink x
+            start = from_relaxation(stage, x)
+        else:
+            start = land(stage, kicked(work, x, descent.rng))
+        yield start
+        end = x if start is None else start
+        if stage.work.problem.is_feasible(end):
+            for step in islice(stage.run(end), 100):
+                if isinstance(step, Step):
+                    yield (end := step.x)
+        x = end if (np.abs(end) < FAR * problem.units).all() else x
+        yield _stepped(descent, x)
+
+
+def _report(problem: Problem, declaration: Declaration, met: list[Array]) -> str:
+    """Which constraints the best of these points violates, and by how much."""
+    if not problem.constraints:
+        return "No point of W was found at which the objective is finite."
+
+    def violations(x: Array) -> tuple[float, Array]:
+        excess, size = np.hstack([c.excess(problem.at(x)) for c in problem.constraints])
+        excess = np.where(
+            excess <= FEASIBLE * size, 0.0, np.nan_to_num(excess, nan=np.inf)
+        )
+        return excess.sum(), excess
+
+    _, excess = min(map(violations, met), key=lambda found: found[0])
+    worst: dict[str, float] = {}
+    for function in (function for group in declaration.nonconvex for function in group):
+        own, excess = np.split(excess, [function.expression.size])
+        if own.any():
+            worst[function.label] = max(own.max(), worst.get(function.label, 0.0))
+    ranked = sorted(worst, key=worst.__getitem__, reverse=True)
+    lines = [f"\n  {label} by {worst[label]:.6g}" for label in ranked[:_SHOWN]]
+    lines += [f"\n  and {len(ranked) - _SHOWN} more"] * (len(ranked) > _SHOWN)
+    return (
+        "No feasible point was found. This is no proof that none exists: give a "
+        "feasible start, or loosen the constraints. The nearest point met violates"
+        + "".join(lines or [" none, but the objective is not finite there."])
+    )

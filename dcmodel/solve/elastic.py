@@ -1,0 +1,137 @@
+"""The back end for DC constraints in general: the exact penalty method.
+
+A convexified equality leaves no room to move, and from an infeasible point a
+convexified inequality may leave no point at all. So each row may be violated, at a
+price that rises until it is not. Newton's method on the binding rows then finishes.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dcmodel.arrays import Array
+from dcmodel.pieces.active import ActivePieces, Piece
+from dcmodel.solve.backend import Backend, Failure, Solution
+from dcmodel.solve.conic import Conic
+from dcmodel.solve.interior import SOLVED
+from dcmodel.solve.literal import Literal
+from dcmodel.solve.polish import on_face, restore
+from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import FEASIBLE, NEAR, TIE
+
+# All in the scaled problem, where the objective and each row are about 1.
+_FIRST_PRICE = 0.1  # low, so that the objective leads at first
+_LAST_PRICE = 1e6
+_RISE = 2.0
+_PROXIMAL = 1e-3  # it keeps a subproblem bounded while the prices are too low
+_FAR = 30.0  # a step this long has left the rows behind
+_CLOSE = 1e-2  # with violations and steps below this, Newton's method may converge
+_ITERATIONS = 200
+
+
+class Elastic(Backend):
+    """Solves its convex subproblems on another back end."""
+
+    def __init__(self, convex: Conic | Literal | None = None) -> None:
+        self.convex = convex or Conic()
+        self.name = self.convex.name
+        self._prices = np.zeros(0)  # at which the last feasible point was found
+
+    def suits(self, work: Workspace) -> bool:
+        """A budget on a sparsity penalty is left to the paper's feasible steps."""
+        budget, constraints = work.problem.budget, work.problem.constraints
+        is_convex = all(c.penalty.h.is_affine for c in constraints)
+        return not (is_convex or (budget and budget.favours_zeros))
+
+    def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
+        return [piece.anchor]
+
+    def solve(self, work: Workspace, piece: Piece) -> Solution | None:
+        x = self.minimise(work, piece)
+        if work.problem.is_feasible(piece.anchor) and not work.problem.is_feasible(x):
+            raise Failure("it did not return to the feasible set")
+        return Solution(x) if work.problem.is_feasible(x) else None
+
+    def minimise(self, work: Workspace, piece: Piece) -> Array:
+        """A local minimiser of the penalty function, which may be infeasible."""
+        problem, x = work.problem, piece.anchor
+        if not problem.is_feasible(x):
+            return self._descend(
+                work, piece, np.full(len(problem.opposite), _FIRST_PRICE)
+            )
+        # From a feasible point it must end no higher, and high prices ensure that.
+        prices, value = self._prices, work.value(x)
+        if len(prices) != len(problem.opposite):
+            prices = np.full(len(problem.opposite), 10 * _FIRST_PRICE)
+        for factor in (1.0, 30.0, 1000.0):
+            y = self._descend(work, piece, factor * prices)
+            if problem.is_feasible(y) and work.value(y) <= value + FEASIBLE * abs(
+                value
+            ):
+                break
+        return y
+
+    def _descend(self, work: Workspace, piece: Piece, prices: Array) -> Array:
+        problem, x = work.problem, piece.anchor
+        wait, attempts = 0, 0  # before the next try of Newton's method, and so far
+        for _ in range(_ITERATIONS):
+            answer = self.convex.answer(work, piece, prices, _PROXIMAL)
+            scaled = self.convex.scaled(work, x)
+            if answer.status not in (*SOLVED, "unbounded"):
+                break
+            y, sizes = problem.region.clip(answer.x), np.concatenate(scaled.row_sizes)
+            before, after = (_excess(work, point) / sizes for point in (x, y))
+            length = np.abs((y - x) / scaled.units).max()
+            is_violated = after > NEAR * min(length, 1.0) + TIE
+            is_too_cheap = not length <= _FAR and not (after <= 0).all()
+            if is_too_cheap and prices.min() < _LAST_PRICE:
+                prices = 10 * prices
+                continue
+            if not length <= _FAR:
+                raise Failure("its steps grow without limit")
+            cost = prices @ after.clip(min=0)
+            merit = work.value(y) / scaled.size + cost
+            gain = work.value(x) / scaled.size + prices @ before.clip(min=0) - merit
+            x, wait = y, wait - 1
+            is_still = length < NEAR
+            if is_still or (wait <= 0 and max(after.max(), length / 10) < _CLOSE):
+                ceiling = scaled.size * (merit + (cost if is_still else 0.0))
+                found = _finish(work, x, after, answer.multipliers, ceiling)
+                if found is not None:
+                    self._prices = prices
+                    return found
+                attempts += 1
+                wait = 2**attempts
+            # While the point slides along a curved row, it gains about what it pays.
+            if not gain > cost / 2 and is_violated.any():
+                if prices[is_violated].min() > _LAST_PRICE:
+                    break
+                rising = is_violated | is_violated[problem.opposite]
+                prices = prices * np.where(rising, 5 * _RISE if is_still else _RISE, 1)
+            elif is_still:
+                break
+            piece = ActivePieces(problem, x).steepest()
+        return restore(work, x)
+
+
+def _excess(work: Workspace, x: Array) -> Array:
+    point = work.problem.at(x)
+    return np.concatenate([c.values(point) for c in work.problem.constraints])
+
+
+def _finish(
+    work: Workspace, x: Array, excess: Array, multipliers: Array, ceiling: float
+) -> Array | None:
+    """The point of x's face that Newton's method reaches, if it is feasible and low."""
+    problem = work.problem
+    held = excess > 0
+    if len(multipliers):
+        twin = multipliers[problem.opposite]
+        is_equality = problem.opposite != np.arange(len(held))
+        held = np.where(
+            is_equality, multipliers > twin, multipliers > np.maximum(-excess, NEAR)
+        )
+    found = on_face(work, x, NEAR, held)
+    if found is None or not problem.is_feasible(found.x, TIE):
+        return None
+    return found.x if work.value(found.x) <= ceiling + FEASIBLE * found.size else None
