@@ -196,6 +196,7 @@ class BaseModel:
         *,
         start: Any = None,
         until: Callable[[Result], bool] | None = None,
+        search: bool = True,
         **options: Any,
     ) -> Path:
         """w*(θ) for each value θ of a Parameter: warm-started, and each one certified.
@@ -213,6 +214,9 @@ class BaseModel:
         until : callable, optional
             Ends the path after the first `Result` for which it returns true. It may
             change other Parameters, for the values that follow.
+        search : bool
+            Also look for a lower objective near each warm start. Without this the path
+            is faster, and follows one branch of stationary points while that lasts.
         **options
             As for `solve`. `time_limit` is for the whole path, which it cuts short.
 
@@ -220,7 +224,7 @@ class BaseModel:
         -------
         Path
         """
-        settings = Settings(**options, sense=self._declaration.sense)
+        settings = Settings(**options, search=search, sense=self._declaration.sense)
         values = finite_array(values, "values")
         if not values.ndim or not len(values):
             raise ModelError("values must be a sequence with at least one value.")

@@ -183,6 +183,11 @@ class Located(Summary):
     @property
     def x(self) -> Array:
         """All the variables, each flattened in C order, end to end."""
+        return self.layout.values(self._x)
+
+    @property
+    def _x(self) -> Array:
+        """In the coordinates that were solved in."""
         x = np.zeros(self.layout.size)
         x[self.support] = self.entries
         return x
@@ -190,7 +195,7 @@ class Located(Summary):
     @property
     def point(self) -> Any:
         """An array or, if the model has several variables, a dict of them."""
-        return self.layout.unflatten(self.x)
+        return self.layout.unflatten(self._x)
 
     def __getitem__(self, variable: cp.Variable) -> Array:
         return self.layout.part(self.x, variable)
@@ -372,6 +377,7 @@ class Path(Summary):
         points = np.zeros((len(self), layout.size))
         for x, result in zip(points, self.results, strict=True):
             x[result.support] = result.entries
+            x[:] = result.layout.values(x)
         return np.ascontiguousarray(layout.part(points, variable))
 
     def __len__(self) -> int:

@@ -35,6 +35,7 @@ class Settings:
     globally: bool = False
     gap: float = 1e-4
     solver_options: Mapping[str, Any] | None = None
+    search: bool = field(default=True, kw_only=True)  # along a path
     sense: int = field(default=1, kw_only=True)  # -1 if the user maximises
 
     def __post_init__(self) -> None:

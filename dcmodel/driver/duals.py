@@ -29,10 +29,10 @@ def publish_duals(declaration: Declaration, problem: Problem, result: Result) ->
     duals = certificate.duals
     if duals is None and certificate.method == "box test":  # of a whole batch
         duals = certify(
-            Workspace(problem), result.x, certificate.tolerance, Solver()
+            Workspace(problem), result._x, certificate.tolerance, Solver()
         ).duals
     if duals is None or not all(isinstance(c, PLAIN) for c in constraints):
-        _from_subproblem(declaration, problem, result.x)
+        _from_subproblem(declaration, problem, result._x)
     if duals is not None:
         for constraint, value in _by_constraint(declaration, problem, duals):
             shaped = np.reshape(value, constraint.shape) + 0.0

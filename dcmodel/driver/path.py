@@ -32,11 +32,13 @@ def follow(
         """The loop's result for the next value, then those of any batches."""
         work = varying.at(values[done])
         driver = Driver(varying.declaration, work, settings, solver)
-        yield (result := driver.solve(x, deadline, warm=done > 0))
+        start = None if x is None else work.problem.layout.coordinates(x)
+        yield (result := driver.solve(start, deadline, warm=done > 0))
         is_routine = settings.allows_batches and result.status == Status.CONVERGED
         if not (is_routine and work.smooth_loss and suits_batches(work)):
             return
-        move = promising_start if moves_along_path(driver.descent) else None
+        is_moving = settings.search and moves_along_path(driver.descent)
+        move = promising_start if is_moving else None
         if move and work.smooth_loss.is_quadratic:
             if not seems_convex(work):  # it is tiny, and can afford the loop's search
                 return

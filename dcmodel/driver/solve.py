@@ -135,6 +135,7 @@ class Driver:
     def _found(self, searching: bool, warm: bool) -> Iterable[Array]:
         """Candidates for a better point: from the search, then from the restarts."""
         descent, plain = self.descent, self.descent.plain
+        warm = warm and self.settings.search
         # A warm start is a poor guide when the penalty picks out a subset.
         if (
             searching or (warm and self.work.problem.combined.ranks_terms)

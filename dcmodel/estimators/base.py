@@ -65,6 +65,7 @@ class Linear(BaseEstimator):
     n_jobs: int | None = None
 
     # What an estimator that was stored without these reads in their place.
+    gap_ = None  # type: float | None
     _encoding = None  # type: Encoding | None
     _table = None  # type: CoefficientTable | None
     _offset = None  # type: Array | None
@@ -185,7 +186,7 @@ class Linear(BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        names = ["restarts", "tol", "max_iter", "solver"] + ["globally"] * self.globally
+        names = "restarts", "globally", "tol", "max_iter", "solver"
         return {"seed": seed} | {name: getattr(self, name) for name in names}
 
     def _adopt(self, fits: Sequence[Fit], samples: Samples) -> None:
@@ -200,6 +201,9 @@ class Linear(BaseEstimator):
         self.certificate_ = max(
             self.certificates_,
             key=lambda c: (c.verdict != dc.Verdict.STATIONARY, c.residual),
+        )
+        self.gap_ = (
+            max(fit.result.gap or 0.0 for fit in fits) if self.globally else None
         )
         self._table = tabulate(self, self._inferences(fits, samples), groups)
         n = len(samples.y)

@@ -48,9 +48,10 @@ class Job(NamedTuple):
         level = cp.Parameter(nonneg=True, name="k" if estimator._counts else "lam")
         # Our own grid of lam begins at the empty model, and a search could leave it.
         from_zero = not estimator._counts and isinstance(estimator.lams, Integral)
-        paths = []
+        # Along lam, jumping to a lower objective fits the noise and predicts worse.
+        search, paths = estimator._counts, []
         for problem in problems(estimator, samples, self.groups, level):
-            path = problem.path(self.grid, from_zero, **self.options)
+            path = problem.path(self.grid, from_zero, search=search, **self.options)
             if samples is self.samples:  # A fold's coefficients are never shown.
                 path = list(map(problem.centred, path, self.grid, strict=False))
             paths.append(path)

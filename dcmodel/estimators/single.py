@@ -113,6 +113,8 @@ class DCRegressor(Regressor, Single):
         Whether the fit uses each column of X.
     intercept_ : float
     certificate_ : Certificate
+    gap_ : float or None
+        With `globally=True`, the proved relative gap to the global optimum.
     n_iter_ : int
         The points on the way to the answer, counting the start.
     n_features_in_, feature_names_in_

@@ -118,7 +118,7 @@ def tabulate(
     else:
         notes = _fill_errors(inferences, groups, errors, intercept_errors)
         statistics = _statistics(inferences, groups)
-    kept = slice(None if estimator.fit_intercept else 0)
+    gap, kept = estimator.gap_, slice(None if estimator.fit_intercept else 0)
     loss, penalty = (
         getattr(term, "__name__", str(term))
         for term in (estimator.loss, estimator.penalty)
@@ -135,6 +135,7 @@ def tabulate(
             *estimator._facts(),
             ("nonzeros", f"{len(rows)} of {coef.size}"),
             ("verdict", str(estimator.certificate_.verdict)),
+            *([] if gap is None else [("gap to the global optimum", f"{gap:.2g}")]),
         ],
         notes,
         [f"{label}(intercept)" for label in labels][kept],

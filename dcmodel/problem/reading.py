@@ -5,18 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
+from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.fusion import fuse
 from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
+from dcmodel.problem.centring import flat_columns, read_elsewhere, shear, sheared
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.problem import Constraint, Problem
 from dcmodel.problem.region import Region, read_region
 from dcmodel.problem.units import natural_units, resolution
 from dcmodel.structure.declaration import Declaration
 from dcmodel.structure.differences import Difference
+from dcmodel.structure.layout import Layout
 
 
 class Reader:
@@ -28,6 +31,8 @@ class Reader:
         self._penalties: dict[Difference, tuple[list[Linear], Penalty]] = {}
         self._last: Problem | None = None
         self._scaled_for: tuple[object, ...] = ()
+        self._flat: tuple[Linear, list[tuple[Linear, int]]] | None = None
+        self._free: Array | None = None
 
     @np.errstate(all="ignore")
     def problem(self, previous: Problem | None = None) -> Problem:
@@ -41,7 +46,9 @@ class Reader:
             gamma and (penalty.declared.blocks or penalty.constant)
         ):
             penalty, gamma = self._zero, 0.0
-        parts = declaration.layout, loss, penalty, gamma, region, constraints
+        others = [penalty, *(c.penalty for c in constraints)]
+        layout, loss = self._centred(loss, region, others)
+        parts = layout, loss, penalty, gamma, region, constraints
         scaled_for = loss, region, penalty, *(c.penalty for c in constraints)
         if previous is None and scaled_for == self._scaled_for:
             previous = self._last
@@ -57,6 +64,23 @@ class Reader:
         self._last = Problem(*parts, units, resolution(loss, len(ones)))
         self._scaled_for = scaled_for
         return self._last
+
+    def _centred(
+        self, loss: Linear, region: Region, others: list[Penalty]
+    ) -> tuple[Layout, Linear]:
+        """The coordinates to solve in, and the loss in them."""
+        layout = self.declaration.layout
+        if self._flat is None or self._flat[0] is not loss:
+            self._flat, self._free = (loss, flat_columns(loss)), None
+        if not self._flat[1]:
+            return layout, loss
+        functions = (f for p in others for f in (p.declared, p.g, p.h))
+        free = ~read_elsewhere(region, functions)
+        if self._free is None or (free != self._free).any():
+            self._free, self._sheared = free, (layout, loss)
+            if (N := shear(self._flat[1], free)) is not None:
+                self._sheared = Layout(layout.variables, N), sheared(loss, N)
+        return self._sheared
 
     def _read_region(self) -> Region:
         declaration = self.declaration

@@ -53,7 +53,7 @@ def _estimates(loss: Linear, penalty: Penalty, region: Region) -> Iterator[Array
     yield _from_folds(penalty)
 
 
-def _column_norms(function: Linear, size: int) -> Array:
+def column_norms(function: Linear, size: int) -> Array:
     direct = [b.column_norms for b in function.blocks if isinstance(b.source, Input)]
     return sum(direct, np.zeros(size))
 
@@ -73,7 +73,7 @@ def _from_offsets(function: Linear, size: int) -> Array:
     for atom in atoms_in(function):
         if target := _target(atom):
             reached = target * np.sqrt(_coverage(atom.argument, size))
-            units = np.fmin(units, reached / _column_norms(atom.argument, size))
+            units = np.fmin(units, reached / column_norms(atom.argument, size))
     return units
 
 
@@ -116,7 +116,7 @@ def _from_balls(region: Region, size: int) -> Array:
             radius = radii[radii > 0].min()
             if _is_square(atom) or isinstance(atom, Quadratic):
                 radius **= 0.5
-            units = np.minimum(units, radius / _column_norms(atom.argument, size))
+            units = np.minimum(units, radius / column_norms(atom.argument, size))
     return np.minimum(units, _from_offsets(region.curved, size))
 
 
@@ -132,7 +132,7 @@ def _from_curvature(loss: Linear, xi: Array) -> Array:
             diagonal = weights(block) * scale**2 * atom.Q.diagonal()
             curvature += np.bincount(index, diagonal, len(xi))
         elif isinstance(atom, Atom) and _is_square(atom):
-            norms = _column_norms(atom.argument, len(xi))
+            norms = column_norms(atom.argument, len(xi))
             curvature += weights(block).max() * norms**2
     gain = np.where(curvature > 0, pull**2 / curvature, 0.0).max()
     return np.sqrt(gain / curvature)
@@ -158,7 +158,7 @@ def resolution(loss: Linear, size: int) -> Array:
     """
     share = np.ones(size)
     for atom in atoms_in(loss):
-        for entry, left in _variations(atom.argument):
+        for entry, left in variations(atom.argument):
             if _CONSTANT < left < _UNRESOLVED:
                 raise ModelError(
                     f"A column of the data (for entry {entry}) varies by only "
@@ -170,10 +170,12 @@ def resolution(loss: Linear, size: int) -> Array:
     return share
 
 
-def _variations(design: Linear) -> Iterator[tuple[int, float]]:
+def variations(design: Linear) -> Iterator[tuple[int, float]]:
     """Entries whose columns may be nearly constant, and by how much those vary."""
     for block in design.blocks if design.is_affine else ():
         X, copies = block.matrix, 1
+        if X is None and np.ndim(block.scale) and not np.ptp(block.entries):
+            X = block.scale[:, None]  # a column times one variable
         if isinstance(X, Kronecker):
             copies, X = X.copies, X.factor if X.inner is None else None
         if X is not None and X.shape[0] > 1:

@@ -6,15 +6,20 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from dcmodel.arrays import Array, finite_array
+from dcmodel.arrays import Array, Matrix, finite_array
 from dcmodel.errors import ModelError
 
 
 class Layout:
-    """The variables, each flattened in C order, end to end."""
+    """The variables, each flattened in C order, end to end.
 
-    def __init__(self, variables: Sequence[cp.Variable]) -> None:
-        self.variables = tuple(variables)
+    With a `shear` N, they are at x + Nx instead: see `problem.centring`. N² is 0.
+    """
+
+    shear: Matrix = None
+
+    def __init__(self, variables: Sequence[cp.Variable], shear: Matrix = None) -> None:
+        self.variables, self.shear = tuple(variables), shear
         ends = np.cumsum([v.size for v in variables]).tolist()
         self.slices = [
             slice(e - v.size, e) for v, e in zip(variables, ends, strict=True)
@@ -34,8 +39,17 @@ class Layout:
         entries = x[..., self.slice_of(variable)]
         return entries.reshape(x.shape[:-1] + variable.shape)
 
+    def values(self, x: Array) -> Array:
+        """The variables' entries at x, or at each row of x."""
+        return x if self.shear is None else x + x @ self.shear.T
+
+    def coordinates(self, values: Array) -> Array:
+        """The x at which the variables have these entries."""
+        return values if self.shear is None else values - self.shear @ values
+
     def unflatten(self, x: Array) -> Any:
         """A point as users give it: an array, or a dict for several variables."""
+        x = self.values(x)
         if len(self.variables) == 1:
             return self.part(x, self.variables[0]).copy()
         pairs = zip(self.variables, self.slices, strict=True)
@@ -43,6 +57,8 @@ class Layout:
 
     def flatten(self, point: Any) -> Array:
         if isinstance(getattr(point, "layout", None), Layout):
+            if point.layout is self:  # The way through a shear would round it.
+                return point._x
             point = {v: point[v] for v in point.layout.variables}
         if not isinstance(point, Mapping):
             if len(self.variables) > 1:
@@ -67,7 +83,7 @@ class Layout:
         for variable, entries in zip(self.variables, self.slices, strict=True):
             if np.isnan(x[entries.start]):
                 raise ModelError(f"The point has no value for {variable}.")
-        return x
+        return self.coordinates(x)
 
 
 def _key(variable: Any) -> tuple[Any, ...] | None:

@@ -11,6 +11,7 @@ from sklearn.datasets import load_iris
 from sklearn.linear_model import ElasticNet, PoissonRegressor
 
 import dcmodel as dc
+import oracles
 from dcmodel.estimators import DCClassifier, DCRegressor, DCRegressorCV
 
 rng = np.random.default_rng(0)
@@ -80,6 +81,14 @@ def test_bounds_are_met_exactly_in_the_units_of_the_data():
 def test_at_most_k_nonzeros():
     fit = DCRegressor("k_sparsity", k=3).fit(X, y)
     assert np.flatnonzero(fit.coef_).tolist() == [0, 1, 4]
+
+
+def test_a_best_subset_is_proved():
+    fit = DCRegressor("k_sparsity", k=2, globally=True).fit(X, y)
+    best = oracles.best_subset(X - X.mean(axis=0), y - y.mean(), 2)[1]
+    assert fit.coef_ == pytest.approx(best)
+    assert fit.gap_ <= 1e-4
+    assert "global optimum" in repr(fit.summary())
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_matrix, sp.coo_array])
