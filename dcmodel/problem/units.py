@@ -12,6 +12,7 @@ from dcmodel.graph.cox import Cox
 from dcmodel.graph.kronecker import Kronecker
 from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import atoms_in
+from dcmodel.graph.spectral import LogDet
 from dcmodel.problem.penalty import Penalty, weights
 from dcmodel.problem.region import Region
 from dcmodel.terms.custom_loss import SampleLoss
@@ -44,6 +45,7 @@ def natural_units(loss: Linear, penalty: Penalty, region: Region) -> Array:
 def _estimates(loss: Linear, penalty: Penalty, region: Region) -> Iterator[Array]:
     """Estimates from the most telling source to the least; infinite where silent."""
     size = len(region.lower)
+    yield _from_determinants(loss, size)
     yield _from_offsets(loss, size)
     yield _from_rows(region, region.equal)
     yield _from_offsets(penalty.declared, size)
@@ -97,6 +99,24 @@ def _target(atom: Atom) -> float:
 
 def _is_square(atom: Atom) -> bool:
     return isinstance(atom, Entrywise) and isinstance(atom.function, Square)
+
+
+def determinant_entries(loss: Linear) -> Iterator[tuple[Array, float]]:
+    """For each log det of a matrix of entries of x: those entries, and its weight."""
+    for block in loss.blocks:
+        atom = block.source
+        if isinstance(atom, LogDet) and atom.size == 1 and atom.argument.selection:
+            yield atom.argument.selection[0].reshape(atom.shape), -weights(block)[0]
+
+
+def _from_determinants(loss: Linear, size: int) -> Array:
+    """For tr(SΘ) - log det Θ: the best diagonal Θ, and its geometric means off that."""
+    units = np.full(size, np.inf)
+    for entries, weight in determinant_entries(loss):
+        direct = (weights(b) for b in loss.blocks if isinstance(b.source, Input))
+        variances = sum(direct, np.zeros(size))[entries.diagonal()]
+        units[entries] = weight / np.sqrt(np.outer(variances, variances))
+    return units
 
 
 def _from_rows(region: Region, chosen: Array) -> Array:

@@ -66,11 +66,21 @@ class Newton(Backend):
             limit = spare + regulariser.value(anchor) - slope @ anchor
             budgets.append(Budget(regulariser, slope, limit))
         weighted = regulariser.scaled(problem.gamma), problem.gamma * slope
-        x = _Subproblem(work, *weighted, budgets).solve(problem.region.clip(anchor))
-        if x is None:
-            return None
-        is_whole = not problem.combined.blocks.h_rest.blocks  # h was not linearised
-        return Solution(x if is_whole else past_slow_tail(work, piece, x))
+        solution = self.minimise(work, *weighted, budgets, problem.region.clip(anchor))
+        if solution and problem.combined.blocks.h_rest.blocks:  # h was linearised
+            return solution._replace(x=past_slow_tail(work, piece, solution.x))
+        return solution
+
+    def minimise(
+        self,
+        work: Workspace,
+        regulariser: Regulariser,
+        slope: Array,
+        budgets: list[Budget],
+        x: Array,
+    ) -> Solution | None:
+        y = Subproblem(work, regulariser, slope, budgets).solve(x)
+        return None if y is None else Solution(y)
 
 
 def _majorant(penalty: Penalty, piece: Piece) -> tuple[Regulariser, Array]:
@@ -105,7 +115,7 @@ def _balls(work: Workspace) -> list[Budget] | None:
     return work.cache["balls"][1]
 
 
-class _Subproblem:
+class Subproblem:
     """Minimise smooth + regulariser - slope @ x on W and within the budgets."""
 
     def __init__(

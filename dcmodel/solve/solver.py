@@ -19,11 +19,12 @@ from dcmodel.solve.newton import Newton
 from dcmodel.solve.restating import restatements
 from dcmodel.solve.sequential import Sequential
 from dcmodel.solve.simplex import Simplex
+from dcmodel.solve.symmetric import Symmetric
 from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import NOISE
 
 # From the most specialised to the most general. The first that suits is used.
-BACKENDS: tuple[type[Backend], ...] = Newton, Elastic, Fused, Sequential, Simplex, Conic
+BACKENDS: tuple[type[Backend], ...] = Newton, Symmetric, Elastic, Fused, Sequential, Simplex, Conic
 _CHOICES = {
     None: BACKENDS,
     "newton": (Newton, Conic),
