@@ -101,7 +101,15 @@ def _is_square(atom: Atom) -> bool:
     return isinstance(atom, Entrywise) and isinstance(atom.function, Square)
 
 
-def determinant_entries(loss: Linear) -> Iterator[tuple[Array, float]]:
+def natural_origin(loss: Linear, units: Array) -> Array:
+    """Zero, but for a positive diagonal in each matrix under a log det."""
+    x = np.zeros(len(units))
+    for entries, _ in _determinants(loss):
+        x[entries.diagonal()] = units[entries.diagonal()]
+    return x
+
+
+def _determinants(loss: Linear) -> Iterator[tuple[Array, float]]:
     """For each log det of a matrix of entries of x: those entries, and its weight."""
     for block in loss.blocks:
         atom = block.source
@@ -112,7 +120,7 @@ def determinant_entries(loss: Linear) -> Iterator[tuple[Array, float]]:
 def _from_determinants(loss: Linear, size: int) -> Array:
     """For tr(SΘ) - log det Θ: the best diagonal Θ, and its geometric means off that."""
     units = np.full(size, np.inf)
-    for entries, weight in determinant_entries(loss):
+    for entries, weight in _determinants(loss):
         direct = (weights(b) for b in loss.blocks if isinstance(b.source, Input))
         variances = sum(direct, np.zeros(size))[entries.diagonal()]
         units[entries] = weight / np.sqrt(np.outer(variances, variances))

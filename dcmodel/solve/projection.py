@@ -13,6 +13,7 @@ from dcmodel.errors import InfeasibleError
 from dcmodel.graph.atoms import Entrywise
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import ActivePieces
+from dcmodel.problem.units import natural_origin
 from dcmodel.solve.conic import Conic
 from dcmodel.solve.interior import SOLVED, solve_form
 from dcmodel.solve.polish import finished, restore
@@ -97,7 +98,7 @@ def sparse_point(work: Workspace) -> Array:
     """A point of W with few nonzero entries, so that working sets start small."""
     problem = work.problem
     region, units = problem.region, problem.units
-    x = region.clip(np.zeros(problem.size))
+    x = region.clip(natural_origin(problem.loss, units))
     has_few_rows = region.is_polyhedron and region.equal.size > 0
     has_few_rows &= region.equal.sum() <= _MOST_ROWS or not region.is_unbounded
     if has_few_rows and not region.contains(problem.at(x)):

@@ -7,6 +7,7 @@ from dcmodel.check.witness import Multipliers
 from dcmodel.graph.spectral import LogDet
 from dcmodel.problem.regulariser import GroupRegulariser, Regulariser
 from dcmodel.problem.twins import Twins
+from dcmodel.problem.units import natural_origin
 from dcmodel.solve.backend import Failure, Solution
 from dcmodel.solve.fixed_sign import Budget, lagrangian
 from dcmodel.solve.newton import Newton, Subproblem
@@ -40,9 +41,7 @@ class Symmetric(Newton):
         x: Array,
     ) -> Solution | None:
         (twins, merged), region = _merged(work), work.problem.region
-        z = merged.problem.region.clip(twins.slope(x) / np.bincount(twins.label))
-        if not np.isfinite(merged.value(z)):
-            raise Failure("its start is not positive definite")
+        z = _inside(merged, twins.slope(x) / np.bincount(twins.label))
         in_z = [
             Budget(twins.regulariser(own), twins.slope(tilt), limit)
             for own, tilt, limit in budgets
@@ -61,6 +60,17 @@ class Symmetric(Newton):
         linear[twins.rows] = twins.multipliers(gradient, penalty.entries.xi)
         nonconvex = prices[len(twins.kept) :] if budgets else None
         return Solution(x, Multipliers(linear, nonconvex=nonconvex))
+
+
+def _inside(work: Workspace, z: Array) -> Array:
+    """z or, if that is not definite, a point between it and a diagonal matrix."""
+    problem = work.problem
+    diagonal = natural_origin(problem.loss, problem.units)
+    for share in (1.0, 0.5, 0.1, 0.0):
+        y = problem.region.clip(share * z + (1 - share) * diagonal)
+        if np.isfinite(work.value(y)):
+            return y
+    raise Failure("it has no positive definite start")
 
 
 def _merged(work: Workspace) -> tuple[Twins, Workspace]:
