@@ -303,7 +303,8 @@ class Linear:
         if any(isinstance(block.matrix, Kronecker) for block in self.blocks):
             return None
         matrix = self.matrix(first.source.size)
-        matrix.eliminate_zeros()
+        if (np.diff(matrix.indptr) != 1).any():  # else zeros stay, as in W - diag(W)
+            matrix.eliminate_zeros()
         if (np.diff(matrix.indptr) == 1).all():
             return matrix.indices, matrix.data
         return None
