@@ -10,6 +10,7 @@ from dcmodel.check.verifier import Verifier
 from dcmodel.check.witness import LossMinimum, Optima
 from dcmodel.pieces.active import Piece
 from dcmodel.solve.interior import SOLVED, solve_form
+from dcmodel.solve.models import split_off_custom
 from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import EXACT_PRICE, GAP_SHARE
 
@@ -20,6 +21,8 @@ GAP_METHODS = "subproblems", "loss subproblem"
 def subproblem_test(work: Workspace, verifier: Verifier) -> Evidence:
     """Does x solve (4) for every piece, to within a share of the objective's size?"""
     problem, pieces = verifier.problem, verifier.pieces
+    if split_off_custom(problem.convex, problem.size)[1] is not None:
+        return Evidence("subproblems", np.inf, None, pieces.steepest())
     if (pieces.count > 1 or problem.constraints or not verifier.has_all_pieces) and (
         relaxed := verifier.relaxed
     ):

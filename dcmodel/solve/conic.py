@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -19,6 +19,7 @@ from dcmodel.problem.problem import Problem
 from dcmodel.solve.backend import Backend, Solution
 from dcmodel.solve.cone import ConeProgram, ConeSolution
 from dcmodel.solve.interior import SOLVED
+from dcmodel.solve.models import by_models, split_off_custom
 from dcmodel.solve.parts import Parts
 from dcmodel.solve.polish import finished
 from dcmodel.solve.reduction import reduce_tall
@@ -93,7 +94,9 @@ class Compiled(ScaledProblem):
 
     def __init__(self, problem: Problem, centre: Array, has_loss: bool) -> None:
         rest = problem.penalty.g_rest.scaled(problem.gamma)
-        super().__init__(problem, centre, reduced(problem.convex if has_loss else rest))
+        convex = problem.convex if has_loss else rest
+        convex, self._custom = split_off_custom(convex, problem.size)
+        super().__init__(problem, centre, reduced(convex))
         form = ConeForm.of(cp.Problem(cp.Minimize(self.objective), self.constraints))
         self.P, self.c, self.A, self.b = form[:4]
         self.has_loss, self.cones = has_loss, dims_to_solver_cones(form.dims)
@@ -118,10 +121,26 @@ class Compiled(ScaledProblem):
         self, work: Workspace, piece: Piece, prices: Array | None, proximal: float
     ) -> Answer:
         """The piece's subproblem, on a working set that grows as the duals say."""
+        solve = partial(self._solve, work, piece, prices, proximal)
+        if self._custom is None:
+            return solve(0, 0.0)
+        return by_models(self._custom, piece.anchor, self.units, self.size, solve)
+
+    def _solve(
+        self,
+        work: Workspace,
+        piece: Piece,
+        prices: Array | None,
+        proximal: float,
+        H: Matrix,
+        slope: Array | float,
+    ) -> Answer:
+        """The same, with ½zᵀHz + slope @ z added."""
         problem, z = work.problem, piece.anchor / self.units
         terms, region = self.terms(problem, piece), problem.region
-        H = selector(np.arange(len(z)), len(z), proximal)
-        cone = replace(self._cone(problem, terms, H, -proximal * z), prices=prices)
+        H = selector(np.arange(len(z)), len(z), proximal) + H
+        cone = self._cone(problem, terms, H, slope - proximal * z)
+        cone = replace(cone, prices=prices)
         linear, l1 = terms.cost
         if terms.rows is not None:
             linear, l1 = (

@@ -24,7 +24,15 @@ from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import NOISE
 
 # From the most specialised to the most general. The first that suits is used.
-BACKENDS: tuple[type[Backend], ...] = Newton, Symmetric, Elastic, Fused, Sequential, Simplex, Conic
+BACKENDS: tuple[type[Backend], ...] = (
+    Newton,
+    Symmetric,
+    Elastic,
+    Fused,
+    Sequential,
+    Simplex,
+    Conic,
+)
 _CHOICES = {
     None: BACKENDS,
     "newton": (Newton, Conic),

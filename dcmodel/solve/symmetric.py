@@ -25,7 +25,8 @@ class Symmetric(Newton):
         region, (regulariser, g_rest, _) = problem.region, problem.combined.blocks
         if loss is None or g_rest.blocks or isinstance(regulariser, GroupRegulariser):
             return False
-        if region.curved.size or (problem.constraints and not problem.budget):
+        is_sparsity = problem.budget and problem.budget.favours_zeros
+        if region.curved.size or (problem.constraints and not is_sparsity):
             return False
         has_barrier = any(isinstance(term.loss.atom, LogDet) for term in loss.terms)
         if not (has_barrier or (region.equal.any() and not region.cones)):

@@ -60,6 +60,12 @@ class SampleLoss(Function):
         step = 1e-5 * np.maximum(np.abs(u), 1e-1)
         return np.fmax(self.slope(u + step) - self.slope(u - step), 0.0) / (2 * step)
 
+    def express(self, u: Any, unit: float, *_: Any) -> Any:
+        raise ModelError(
+            "custom_loss has no cone form. It can be a term of the objective, under "
+            "dcmodel's own solvers; it cannot be in a constraint or inside an atom."
+        )
+
     def flatness(self, u: Array, least: float) -> tuple[Array, Array]:
         """The side on which each f falls, and how far it has flattened, as a logarithm.
 

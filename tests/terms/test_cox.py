@@ -138,3 +138,11 @@ def test_breslows_hazard_steps_are_one_over_the_risk_sets_sums():
     sets = dc.cox_loss(X[:, 0], TIME, EVENT, ties="breslow").function
     sums = (TIME[:, None] <= TIME) @ np.exp(X[:, 0])
     assert np.exp(Risks(sets, X[:, 0]).log_hazards) == pytest.approx(EVENT / sums)
+
+
+@pytest.mark.parametrize("column", [~EVENT, TIME <= 1, -TIME])
+def test_a_monotone_likelihood_diverges(column):
+    w = cp.Variable(5)
+    model = dc.Model(dc.cox_loss(np.c_[X, column] @ w, TIME, EVENT), dc.mcp(w, 0.01))
+    with pytest.warns(dc.ConvergenceWarning):
+        assert model.solve().status == "diverging"

@@ -122,13 +122,36 @@ def test_a_faulty_loss_is_named(functions, cause):
         dc.custom_loss(cp.Variable(N), *functions)
 
 
-def test_it_fits_as_the_built_in_loss_does():
+@pytest.mark.parametrize(
+    "constraint",
+    [lambda w: w <= 1, lambda w: cp.norm(w) <= 1, lambda w: cp.norm1(X[:9] @ w) <= 5],
+)
+def test_it_fits_as_the_built_in_loss_does(constraint):
     w, b = cp.Variable(4), cp.Variable()
     losses = (
         dc.custom_loss(X @ w + b, *SOUND["naive logistic"][:2]),
         dc.logistic_loss(X @ w + b, B),
     )
     own, known = (
-        dc.Model(loss, dc.mcp(w, 0.05, 20), [w <= 1]).solve() for loss in losses
+        dc.Model(loss, dc.mcp(w, 0.05, 20), [constraint(w)]).solve(restarts=0)
+        for loss in losses
     )
     assert own[w] == pytest.approx(known[w], abs=1e-7)
+
+
+def test_separable_classes_diverge_only_if_the_loss_falls_for_ever():
+    w, signs = cp.Variable(4), np.sign(X[:, 0])
+    with pytest.warns(dc.ConvergenceWarning):
+        result = dc.Model(dc.custom_loss(X @ w, *probit(signs)), 0).solve()
+    assert result.status == "diverging"
+    result = dc.Model(dc.custom_loss(X @ w, *squared_hinge(signs)), 0).solve()
+    assert result.status == "converged"
+
+
+def test_no_cvxpy_problem_can_hold_it():
+    w = cp.Variable(4)
+    model = dc.Model(dc.custom_loss(X @ w, *probit(S)), dc.mcp(w, 0.1))
+    with pytest.raises(dc.ModelError, match="no cone form"):
+        model.subproblem(*model.active_pieces(np.ones(4)))
+    with pytest.raises(dc.ModelError, match="no cone form"):
+        model.solve(solver="CLARABEL")

@@ -70,3 +70,17 @@ def test_k_sparsity_of_groups_keeps_the_largest():
     budget = dc.k_sparsity(dc.group_norms(w, [0, 1, 0, 2, 1, 1]), 2)
     result = dc.ConstrainedModel(cp.sum_squares(w - V), budget, 0).solve()
     assert result[w] == pytest.approx(V * (np.arange(6) != 3), abs=1e-8)
+
+
+def test_separable_classes_diverge_where_the_groups_penalty_is_flat():
+    X, W = np.random.default_rng(0).normal(size=(30, 4)), cp.Variable((4, 3))
+    losses = (
+        dc.multinomial_loss(X @ W, X[:, :3].argmax(axis=1)),
+        dc.logistic_loss(X @ W[:, 0], X[:, 0] > X[:, 2]),
+    )
+    for loss in losses:
+        with pytest.warns(dc.ConvergenceWarning):
+            result = dc.Model(
+                loss, dc.mcp(dc.group_norms(W, [0, 0, 1, 2]), 0.05)
+            ).solve()
+        assert result.status == "diverging"
