@@ -4,6 +4,8 @@ With separable classes the gradient vanishes to rounding far from the origin, th
 minimiser exists. No tolerance on the gradient can tell, so this asks a linear program.
 """
 
+from collections import defaultdict
+
 import numpy as np
 import scipy.linalg as la
 from scipy.optimize import linprog
@@ -58,7 +60,7 @@ def escape_direction(work: Workspace, point: Evaluation) -> Array | None:
     direction[columns] = move
     direction /= np.max(growing @ move)
     value = work.value(x)
-    rounding = 1e-13 * (abs(value) + face.size)
+    rounding = 1e-13 * (abs(value) + face.size) + 10 * problem.rounding(x)
     return direction if work.value(x + direction) <= value + rounding else None
 
 
@@ -72,12 +74,16 @@ def _leaves_no_move(pinned: list[Matrix], units: Array) -> bool:
 def _atom_rows(t: Tangent, columns: Array) -> tuple[list[Matrix], Array]:
     """Forms that must not move (ties, curved terms), and the saturated margins."""
     pinned, growing = [t.rows[:, columns]], [np.zeros((0, len(columns)))]
-    for atom, seed, *_ in t.visits:
-        if atom.polyhedral:
-            continue
-        u, weight = t.point.rows(atom), np.abs(np.atleast_2d(dense(seed))).sum(axis=0)
+    seeds = defaultdict(list)
+    for atom, seed, first, *_ in t.visits:
+        if not atom.polyhedral:
+            seeds[atom, first].append(np.atleast_2d(dense(seed)))
+    for (atom, _), each in seeds.items():
+        u = t.point.rows(atom)
         J = t.jacobian(atom.argument, np.arange(u.size), columns)
-        live = weight.repeat(atom.width) > 0
+        # Where a group's penalty is flat, its norm has the same weight in g and in h.
+        counts = np.abs(sum(each)) > TIE * sum(map(np.abs, each))
+        live = counts.any(axis=0).repeat(atom.width)
         if found := margins(atom, u):
             forms, values = found
             live = abs(forms) @ live > 0

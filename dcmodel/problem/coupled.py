@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dpotrf, dpotri
 
-from dcmodel.arrays import Array, Matrix, dense
+from dcmodel.arrays import Array, Matrix, dense, selector
 from dcmodel.graph.spectral import symmetric_part
 from dcmodel.problem.operators import Columns, TaskColumns
 from dcmodel.terms.cox import Risks
@@ -56,9 +56,12 @@ class Softmax:
     def slope(self) -> Array:
         return (self.weight * self.chances).T.ravel()
 
-    @property
+    @cached_property
     def diagonal(self) -> Array:
-        return self.slope * (1 - self.chances.T.ravel())
+        p = self.chances
+        # Where a class is all but certain, 1 - p would be rounding error.
+        others = np.where(p > 0.9, np.where(p > 0.9, 0.0, p).sum(axis=0), 1 - p)
+        return self.slope * others.T.ravel()
 
     def times(self, v: Matrix) -> Matrix:
         p = self.chances.T
@@ -67,17 +70,26 @@ class Softmax:
         return centred.reshape(v.shape) * self.slope
 
     def on(self, columns: Columns) -> Array:
-        roots = self.chances * np.sqrt(self.weight)
-        is_by_class = isinstance(columns, TaskColumns) and columns.tasks == len(roots)
-        if is_by_class and not columns.is_sparse:
-            by_class: Any = columns
-            means = columns.rows[by_class.feature]
-            means *= roots[by_class.task]
-        else:
-            samples = np.arange(roots.size) // len(roots)
-            sums = sp.csr_array((roots.T.ravel(), samples, np.arange(roots.size + 1)))
-            means = columns.matrix @ sums
-        return columns.gram(self.slope) - dense(means @ means.T)
+        roots, (classes, count) = self.chances * self.weight**0.5, self.chances.shape
+        if isinstance(columns, TaskColumns) and columns.tasks == classes:
+            means = _scaled(columns.rows[columns.feature], roots, columns.task)
+            is_across = columns.task[:, None] != columns.task
+            return columns.gram(self.diagonal) - dense(means @ means.T) * is_across
+        # Measured from each sample's likeliest class, the two terms do not cancel.
+        top = self.chances.argmax(axis=0) + classes * np.arange(count)
+        moves = columns.matrix - columns.matrix[:, top.repeat(classes)]
+        means = moves @ selector(
+            np.arange(count).repeat(classes), count, roots.T.ravel()
+        )
+        return Columns(moves).gram(self.slope) - dense(means @ means.T)
+
+
+def _scaled(rows: Matrix, factors: Array, kind: Array) -> Matrix:
+    """rows * factors[kind], entry by entry."""
+    if not sp.issparse(rows):
+        return rows * factors[kind]
+    at = rows.tocoo()
+    return sp.csr_array((at.data * factors[kind[at.row], at.col], at.coords), at.shape)
 
 
 class Determinant:

@@ -95,11 +95,14 @@ def test_a_constrained_fit_is_certified_and_pickles():
     w = cp.Variable(4)
     loss = dc.cox_loss(X @ w, TIME, EVENT)
     model = dc.Model(loss, dc.mcp(w, 0.1), [cp.sum(w) == 0, cp.norm(w) <= 0.5])
-    result = model.solve()
+    result = model.solve(restarts=0)
     assert result.certificate.verdict == "stationary"
     (piece,) = model.active_pieces(result)
     assert model.subproblem(piece).solve() == pytest.approx(result.objective, rel=1e-6)
-    assert pickle.loads(pickle.dumps(model)).solve().objective == result.objective
+    assert (
+        pickle.loads(pickle.dumps(model)).solve(restarts=0).objective
+        == result.objective
+    )
 
 
 @pytest.mark.parametrize(
