@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array, dense
 from dcmodel.bounds.envelopes import MOST_CORNERS, Choice, Envelope, is_folded
-from dcmodel.bounds.smooth import square_root
+from dcmodel.bounds.smooth import implied_bounds, square_root
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Atom, Entrywise, Largest, Norm, Quadratic
 from dcmodel.graph.joining import stack
@@ -34,7 +34,7 @@ class Lifted:
 
     def __init__(self, problem: Problem) -> None:
         self.source, region = Input(problem.size), problem.region
-        self.units, self.lower, self.upper = problem.units, region.lower, region.upper
+        self.units, (self.lower, self.upper) = problem.units, implied_bounds(region)
         self.envelopes: list[Envelope] = []
         self.arguments: list[Linear] = []
         self._equalities: list[Linear] = []

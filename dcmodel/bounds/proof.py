@@ -55,8 +55,7 @@ class Proof:
             return
         if status == Status.DIVERGING:
             raise no_bound("the objective keeps falling, as with separable classes")
-        descent = replace(descent, patience=np.inf, plain=False)
-        best = Incumbent(descent.work.problem, x, self.gap, lambda y: land(descent, y))
+        best = incumbent(descent, x, self.gap)
         self._tree = tree = Tree(self.rule_for(best), best)
         with progress_bar(unit=" nodes", unit_scale=True) as bar:
             while tree.open_nodes:
@@ -95,6 +94,11 @@ class Proof:
             status = Status.STALLED
         bounds = Bounds(bound, gap, self.gap, np.array(self._trace), self._parameters)
         return replace(result, status=status, bounds=bounds)
+
+
+def incumbent(descent: Descent, x: Array, gap: float) -> Incumbent:
+    unhurried = replace(descent, patience=np.inf, plain=False)
+    return Incumbent(descent.work.problem, x, gap, partial(land, unhurried))
 
 
 def bounds_of(point: Any, declaration: Declaration) -> Bounds | None:

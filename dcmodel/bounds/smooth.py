@@ -99,7 +99,7 @@ class SmoothProblem:
         return SmoothProblem(
             *(np.asfortranarray(data[:, :-1]), data[:, -1], terms),
             *(linear, float(function.offset[0])),
-            *_implied_bounds(region),
+            *implied_bounds(region),
             *(dense(region.A), region.b, region.equal),
         )
 
@@ -268,12 +268,13 @@ def square_root(Q: Array) -> Array:
     return np.sqrt(values[kept])[:, None] * vectors.T[kept] * root
 
 
-def _implied_bounds(region: Region) -> tuple[Array, Array]:
+def implied_bounds(region: Region) -> tuple[Array, Array]:
     """The bounds, made finite where one row does so, as for a simplex."""
     lower, upper, A = region.lower, region.upper, dense(region.A)
     A, b = np.r_[A, -A[region.equal]], np.r_[region.b, -region.b[region.equal]]
     least = np.where(A == 0, 0.0, np.minimum(A * lower, A * upper))
-    room = 2 * (b - least.sum(axis=1))[:, None] / A  # doubled, so that it never binds
+    # With a little to spare, so that it never binds beside its row.
+    room = 1.001 * (b - least.sum(axis=1))[:, None] / A
     top = np.where(A > 0, lower + room, np.nan)
     bottom = np.where(A < 0, upper + room, np.nan)
     return (
