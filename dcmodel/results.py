@@ -249,22 +249,29 @@ class Bounds:
 
     Attributes
     ----------
-    lower : float
-        No feasible point has a lower objective.
+    bound : float
+        No feasible point has a better objective.
     gap, wanted_gap : float
-        (objective - lower) / |objective|, or 0 if they differ only by rounding error;
+        |objective - bound| / |objective|, or 0 if they differ only by rounding error;
         and the gap that was asked for.
     trace : numpy.ndarray
         Rows of seconds, nodes, the best objective and the bound, as the search went.
     parameters : tuple
         The values that the model's Parameters had.
+    sense : int
+        -1 if the objective is maximised.
     """
 
-    lower: float
+    bound: float
     gap: float
     wanted_gap: float
     trace: Array
     parameters: tuple[Array, ...]
+    sense: int = 1
+
+    def negated(self) -> Bounds:
+        trace = self.trace * [1, 1, -1, -1]
+        return replace(self, bound=-self.bound, trace=trace, sense=-self.sense)
 
     @property
     def is_closed(self) -> bool:
@@ -303,13 +310,18 @@ class Result(Located):
 
     @property
     def lower_bound(self) -> float | None:
-        """With `globally=True`, a number that no feasible objective is below."""
-        return self.bounds and self.bounds.lower
+        """With `globally=True`, a number that the optimum is not below."""
+        return min(self.bounds.bound, self.objective) if self.bounds else None
+
+    @property
+    def upper_bound(self) -> float | None:
+        """The same from above. Unless the model maximises, it is the objective."""
+        return max(self.bounds.bound, self.objective) if self.bounds else None
 
     @property
     def gap(self) -> float | None:
-        """With `globally=True`, (objective - lower_bound) / |objective|."""
-        return self.bounds and self.bounds.gap
+        """With `globally=True`, (upper_bound - lower_bound) / |objective|."""
+        return self.bounds.gap if self.bounds else None
 
     @property
     def advice(self) -> str:
@@ -321,12 +333,15 @@ class Result(Located):
             "columns, add a ridge term or bounds, or raise gap.",
             Status.TIME_LIMIT: "Raise time_limit or gap.",
         }.get(self.status, self.status.advice)
-        return f"The gap to the lower bound is {self.bounds.gap:.2g}. {remedy}"
+        return f"The gap to the bound is {self.bounds.gap:.2g}. {remedy}"
 
     def _negated(self) -> Self:
         history = tuple(iteration._negated() for iteration in self.history)
         met = tuple(-value for value in reversed(self.objectives_met))
-        return replace(super()._negated(), history=history, objectives_met=met)
+        bounds = self.bounds.negated() if self.bounds else None
+        return replace(
+            super()._negated(), history=history, objectives_met=met, bounds=bounds
+        )
 
     def _summary(self) -> tuple[str, list[tuple[str, str]]]:
         _, evidence = self.certificate._summary()
@@ -339,7 +354,8 @@ class Result(Located):
         ]
         if self.bounds:
             gap = f"{self.gap:.2g}, after {self.bounds.trace[-1, 1]:,.0f} nodes"
-            rows[1:1] = ("lower bound", f"{self.lower_bound:.10g}"), ("gap", gap)
+            side = "lower" if self.bounds.sense > 0 else "upper"
+            rows[1:1] = (f"{side} bound", f"{self.bounds.bound:.10g}"), ("gap", gap)
         if self.status == Status.CONVERGED:
             proved = "global" if self.bounds else "see model.guarantees(result)"
             rows.append(("optimality", proved))

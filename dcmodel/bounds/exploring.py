@@ -1,11 +1,11 @@
-"""A few nodes of branch and bound, as the last stage of the default search.
+"""A few nodes of branch and bound, ahead of the default search.
 
 The search ranks its moves by a quadratic model of the loss. That model says little of a
 polyhedral loss, and nothing of either-or constraints. On small problems of those kinds
 a node costs less than a descent, and the tree finds what the moves miss.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 
 from dcmodel.arrays import Array
@@ -18,18 +18,15 @@ from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Atom, Entrywise
 from dcmodel.solve.workspace import Workspace
 from dcmodel.terms.formulas import ExcessOf
-from dcmodel.tolerances import DISTINCT
 
 _MOST_TERMS = 40  # in h: with more, so few nodes would not reach the leaves
 _MOST_DATA = 5000  # numbers, up to which a node takes a few milliseconds
-_NODES = 300
+_NODES, _GAP = 300, 1e-5
 
 
-def explored(descent: Descent, x: Array) -> Iterator[Array]:
-    """Ever better points than x."""
-    if not _is_small_and_combinatorial(descent.work):
-        return
-    best = incumbent(descent, x, 1e4 * DISTINCT)
+def explored(descent: Descent, x: Array) -> Generator[Array, None, Array | None]:
+    """Yield ever better points. Return the best, or None if no search can beat it."""
+    best = incumbent(descent, x, _GAP)
     with suppress(ModelError):  # there is no finite bound
         tree = Tree(General(best, descent.work.time_left), best)
         while tree.open_nodes and tree.nodes < _NODES:
@@ -37,9 +34,13 @@ def explored(descent: Descent, x: Array) -> Iterator[Array]:
             tree.step()
             if best.x is not x:
                 yield (x := best.x)
+        if tree.gap <= _GAP:
+            return None
+    return x
 
 
-def _is_small_and_combinatorial(work: Workspace) -> bool:
+def suits_exploring(work: Workspace) -> bool:
+    """Is it small, with a choice among pieces that no move is made for?"""
     problem = work.problem
     if work.data_size > _MOST_DATA:
         return False

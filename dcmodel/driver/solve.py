@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
+from dcmodel.bounds.exploring import explored, suits_exploring
 from dcmodel.bounds.proof import Proof
 from dcmodel.descent.loop import Ending
 from dcmodel.descent.settings import Settings
@@ -140,9 +141,12 @@ class Driver:
         if (
             searching or (warm and self.work.problem.combined.ranks_terms)
         ) and not plain:
-            search = Search(descent, self.x)
-            yield from search
-            self.met += search.ends
+            best: Array | None = self.x
+            if suits_exploring(self.work):
+                best = None if self.proof else (yield from explored(descent, self.x))
+            if best is not None:
+                yield from (search := Search(descent, best))
+                self.met += search.ends
         elif warm and not plain:
             limit = descent.subproblems + moves_along_path(descent)
             yield from improvements(descent, self.x, limit)

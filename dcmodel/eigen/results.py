@@ -50,7 +50,7 @@ class EigenResult(Summary):
     @property
     def upper_bound(self) -> float | None:
         """With `globally=True`, a number that no feasible objective is above."""
-        return self.result.bounds and -self.result.bounds.lower
+        return -self.result.bounds.bound if self.result.bounds else None
 
     @property
     def gap(self) -> float | None:

@@ -14,6 +14,7 @@ from dcmodel.problem.blocks import Blocks, Partition, read_blocks, reads_only_no
 from dcmodel.problem.blocks import weights as weights
 from dcmodel.problem.regulariser import GroupRegulariser, Regulariser
 from dcmodel.problem.separable import Separable
+from dcmodel.terms.formulas import ExcessOf
 from dcmodel.tolerances import NOISE
 
 
@@ -65,6 +66,16 @@ class Penalty:
         support = support_of(x)
         folded = self.separable.take(support).value(np.abs(x[support])).sum()
         return float(folded + self.constant)
+
+    @cached_property
+    def favours_zeros(self) -> bool:
+        """Is it a sparsity penalty, on entries or on norms?"""
+        if self.separable.xi.any():
+            return True
+        has_norm = any(isinstance(b.source, Norm) for b in self.g_rest.blocks)
+        functions = (getattr(a, "function", None) for a in atoms_in(self.h_rest))
+        is_folded = any(isinstance(f, ExcessOf) for f in functions)
+        return has_norm and (self.nonneg or is_folded)
 
     @cached_property
     def ranks_terms(self) -> bool:

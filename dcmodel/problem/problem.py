@@ -6,13 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from dcmodel.arrays import Array, support_of
-from dcmodel.graph.atoms import Norm
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.region import Region
 from dcmodel.structure.layout import Layout
-from dcmodel.terms.formulas import ExcessOf
 from dcmodel.tolerances import FEASIBLE, FLOOR, ROUNDING
 
 
@@ -34,14 +32,7 @@ class Constraint:
     @cached_property
     def favours_zeros(self) -> bool:
         """Is it one row, and a sparsity penalty?"""
-        penalty = self.penalty
-        if self.size > 1 or penalty.separable.xi.any():
-            return self.size == 1
-        has_norm = any(isinstance(b.source, Norm) for b in penalty.g_rest.blocks)
-        functions = (getattr(a, "function", None) for a in atoms_in(penalty.h_rest))
-        return has_norm and (
-            penalty.nonneg or any(isinstance(f, ExcessOf) for f in functions)
-        )
+        return self.size == 1 and self.penalty.favours_zeros
 
     def values(self, point: Evaluation) -> Array:
         """P(x) - beta."""

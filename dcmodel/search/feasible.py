@@ -13,7 +13,7 @@ from dcmodel.errors import InfeasibleError
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.scaled import balance
 from dcmodel.problem.problem import Problem
-from dcmodel.search.starts import from_relaxation, kicked, land
+from dcmodel.search.starts import from_relaxation, land, random_anchor, random_point
 from dcmodel.solve.backend import Failure
 from dcmodel.solve.elastic import Elastic
 from dcmodel.solve.projection import interior
@@ -43,17 +43,6 @@ def feasible_start(
                 return y
             met.append(y)
     raise InfeasibleError(_report(problem, declaration, met))
-
-
-def random_point(problem: Problem, rng: np.random.Generator) -> Array:
-    """Uniform between bounds that are near, and otherwise normal, at a random scale."""
-    region, units = problem.region, problem.units
-    centre = region.clip(np.zeros(problem.size))
-    x = centre + rng.choice([0.3, 1.0, 3.0]) * units * rng.standard_normal(problem.size)
-    x = np.where((x < region.lower) | (x > region.upper), 2 * centre - x, x)
-    width = region.upper - region.lower
-    within = region.lower + width * rng.random(problem.size)
-    return region.clip(np.where(width <= 100 * units, within, x))
 
 
 def _will_do(descent: Descent, x: Array) -> bool:
@@ -96,7 +85,7 @@ def _by_heavier_penalties(descent: Descent, x: Array) -> Iterator[Array | None]:
         elif attempt < 6:  # on the flat part of P, only dropping h can shrink x
             start = from_relaxation(stage, x)
         else:
-            start = land(stage, kicked(work, x, descent.rng))
+            start = land(stage, random_anchor(problem, x, descent.rng))
         yield start
         end = x if start is None else start
         if stage.work.problem.is_feasible(end):

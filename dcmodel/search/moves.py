@@ -54,7 +54,7 @@ def neighbours(
         gains = int(np.count_nonzero(savings[order]))
         for move in order[: min(gains, hopeful) + doubtful]:
             if changes[move] < np.inf:
-                yield exchange.anchor(move)
+                yield exchange.anchor(int(move))
     yield from _group_moves(work, x, gradient)
 
 

@@ -12,7 +12,7 @@ from dcmodel.descent.settings import Settings
 from dcmodel.numerics import numerics
 from dcmodel.problem.reading import Reader
 from dcmodel.search.search import improvements
-from dcmodel.search.starts import kicked, land
+from dcmodel.search.starts import land, random_anchor
 from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.declaration import Declaration
 
@@ -28,7 +28,11 @@ def restarts(
         delayed(_restart)(declaration, job, x, number, work.time_left())
         for number in range(settings.restarts)
     )
-    for y in Parallel(settings.n_jobs, return_as="generator")(tasks):
+    try:  # so that a time limit or Ctrl-C keeps the restarts that have ended
+        parallel = Parallel(settings.n_jobs, return_as="generator")
+    except ValueError:  # joblib's "multiprocessing" back end returns only lists
+        parallel = Parallel(settings.n_jobs)
+    for y in parallel(tasks):
         if y is not None:
             yield y
     work.time_left()
@@ -42,7 +46,7 @@ def _restart(
     descent = settings.descent(work, settings.new_solver(), 1, number)
     y = None
     with suppress(OutOfTime):
-        y = land(descent, kicked(work, x, descent.rng))
+        y = land(descent, random_anchor(work.problem, x, descent.rng))
         if y is not None and not descent.plain:
             *_, y = y, *improvements(descent, y, descent.subproblems + _MOVES)
     return y

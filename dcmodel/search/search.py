@@ -1,26 +1,34 @@
-"""The search for a good stationary point: a few starts, each improved by moves.
+"""The search for a good stationary point: several starts, each improved by moves.
 
 Effort is a count of subproblems, set by the size of the problem and never by the clock.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
 from dcmodel.pieces.scaled import balance
+from dcmodel.search.concave import eigenvector_starts
 from dcmodel.search.moves import neighbours
-from dcmodel.search.starts import by_continuation, from_relaxation, kicked, land
+from dcmodel.search.starts import (
+    by_continuation,
+    from_relaxation,
+    land,
+    random_anchor,
+)
 from dcmodel.search.terms import term_moves
 from dcmodel.solve.workspace import Workspace
+from dcmodel.tolerances import DISTINCT
 
-DIVERGED = "diverged"  # a key of `Workspace.shared`, set once a descent has done so
+DIVERGED = "diverged"  # a key of `Workspace.cache`, set once a descent has done so
 _BUDGET = 70  # subproblems, for a tiny problem on the Newton back end
 _AMPLE = 50  # with this many to spend, the search can afford long shots
 _HOPEFUL_MOVES = 4
 _HEAVIER = 1.4  # times γ
 _SLOW_STEP = 100_000  # numbers in the data, past which a logistic step outweighs a move
 _ALWAYS_DENSE, _DENSE_START_LIMIT = 80, 200  # entries
+_FEWEST_STARTS, _MOST_STARTS = 4, 24  # where there are no moves to spend effort on
 
 
 def affordable(descent: Descent) -> int:
@@ -34,20 +42,16 @@ def affordable(descent: Descent) -> int:
 
 
 def is_lower(value: float, other: float) -> bool:
-    return value < other - 1e-8 * abs(other)
-
-
-def _is_same(value: float, other: float) -> bool:
-    return not (is_lower(value, other) or is_lower(other, value))
+    return value < other - DISTINCT * abs(other)
 
 
 def improvements(
-    descent: Descent, x: Array, limit: int, doubtful: int = 0
+    descent: Descent, x: Array, limit: float, doubtful: int = 0
 ) -> Iterator[Array]:
     """Take moves while they lower the objective, until `limit` subproblems in all."""
     work = descent.work
     while descent.subproblems < limit:
-        merit = work.value(x)
+        value = work.value(x)
         anchors = descent.solver.backend(work).neighbours(work, x)
         if anchors is None:
             nearby = neighbours(work, descent.pieces(x), _HOPEFUL_MOVES, doubtful)
@@ -56,7 +60,7 @@ def improvements(
             if descent.subproblems >= limit:
                 return
             y = land(descent, anchor)
-            if y is not None and is_lower(work.value(y), merit):
+            if y is not None and is_lower(work.value(y), value):
                 yield (x := y)
                 break
         else:
@@ -74,65 +78,85 @@ def moves_along_path(descent: Descent) -> int:
     return 3 if is_iterative and work.data_size > _SLOW_STEP else 0
 
 
-def _has_dense_start(work: Workspace) -> bool:
-    """Is the unpenalised fit quick to find? One that interpolates many rows is not."""
-    rows = (work.smooth_loss and work.smooth_loss.samples) or work.problem.size
-    return work.problem.size <= min(_DENSE_START_LIMIT, max(rows, _ALWAYS_DENSE))
-
-
 class Search:
-    """Iterating yields ever better points. `ends` holds the merit each start led to."""
+    """Multistart. `best` is the lowest point met, and `ends` where each start led."""
 
     def __init__(self, descent: Descent, x: Array) -> None:
         self.descent, self.work = descent, descent.work
         self.best, self.least = x, descent.work.value(x)
         self.ends: list[float] = []
-        self.budget, spent = affordable(descent), descent.subproblems
-        self.is_rough = descent.solver.backend(self.work).is_rough(self.work)
-        if self.is_rough:
-            self.budget = max(self.budget, min(3 * spent // 2, _AMPLE))
-        # Even the largest problem gets about as much again as its first descent took.
-        self.limit = spent + max(self.budget, min(spent, 3) + 1)
-        descent.patience = self.limit + spent
-        self._outcomes: dict[float, float] = {}  # from each merit met, to where it led
+        self._outcomes: dict[float, float] = {}  # from each value met, to where it led
 
-    def __iter__(self) -> Iterator[Array]:
-        work = self.work
-        problem = work.problem
-        is_in_force = problem.gamma or problem.constraints
-        if not (is_in_force and problem.combined.h.blocks):  # the problem is convex
-            return
-        for start in islice(self._starts(), 1 + self.budget // 3):
+    def over(
+        self,
+        starts: Iterable[Array | None],
+        limit: float,
+        agreeing: float = 4,
+        doubtful: int = 0,
+    ) -> Iterator[Array]:
+        """Improve each local minimum by moves, and yield every new best point.
+
+        It stops after `limit` subproblems in all, or once `agreeing` starts have led to
+        the best point, and three more for each that has not.
+        """
+        for start in starts:
             if start is not None:
-                yield from self._follow(start)
-            # The more starts disagree, the more must agree before the best is believed.
+                yield from self._follow(start, limit, doubtful)
             misses = sum(is_lower(self.least, end) for end in self.ends)
-            agreed = len(self.ends) - misses >= 4 + 3 * misses
-            if agreed or self.descent.subproblems >= self.limit:
+            has_agreed = len(self.ends) - misses >= agreeing + 3 * misses
+            if has_agreed or self.descent.subproblems >= limit:
                 return
 
-    def _follow(self, start: Array) -> Iterator[Array]:
-        long_shots = self.budget > _AMPLE and bool(
-            self.work.problem.combined.separable.folds
-        )
-        moves = improvements(self.descent, start, self.limit, 2 * long_shots)
+    def _follow(self, start: Array, limit: float, doubtful: int) -> Iterator[Array]:
         trail = []
-        for x in chain([start], moves):
-            merit = self.work.value(x)
-            if is_lower(merit, self.least):
-                self.best, self.least = x, merit
+        for x in chain([start], improvements(self.descent, start, limit, doubtful)):
+            value = self.work.value(x)
+            if is_lower(value, self.least):
+                self.best, self.least = x, value
                 yield x
-            same = [known for known in self._outcomes if _is_same(known, merit)]
-            trail.append(self._outcomes[same[0]] if same else merit)
+            same = [
+                outcome
+                for known, outcome in self._outcomes.items()
+                if not (is_lower(known, value) or is_lower(value, known))
+            ]
+            trail.append(same[0] if same else value)
             if same:  # the moves from here have been tried before
                 break
         self._outcomes |= dict.fromkeys(trail, trail[-1])
         self.ends.append(trail[-1])
 
-    def _starts(self) -> Iterator[Array | None]:
+    def __iter__(self) -> Iterator[Array]:
+        """The default search, with the starts and the effort that suit the problem."""
+        descent, work, problem = self.descent, self.work, self.work.problem
+        penalties = [constraint.penalty for constraint in problem.constraints]
+        penalties += [problem.penalty] if problem.gamma else []
+        if all(penalty.h.is_affine for penalty in penalties):
+            return
+        budget, spent = affordable(descent), descent.subproblems
+        if not problem.combined.favours_zeros:
+            count = 800 // (problem.size + len(problem.opposite) + work.data_size // 50)
+            count = min(max(count, _FEWEST_STARTS), _MOST_STARTS)
+            starts = chain([self.best], islice(self._random_starts(), count))
+            yield from self.over(starts, float("inf"), agreeing=8)
+            return
+        is_rough = descent.solver.backend(work).is_rough(work)
+        if is_rough:
+            budget = max(budget, min(3 * spent // 2, _AMPLE))
+        # Even the largest problem gets about as much again as its first descent took.
+        limit = spent + max(budget, min(spent, 3) + 1)
+        descent.patience = limit + spent
+        starts = chain(self._sparse_starts(is_rough), self._random_starts())
+        has_long_shots = budget > _AMPLE and bool(problem.combined.separable.folds)
+        yield from self.over(
+            islice(starts, 1 + budget // 3), limit, 4, 2 * has_long_shots
+        )
+
+    def _sparse_starts(self, is_rough: bool) -> Iterator[Array | None]:
         descent, work, x = self.descent, self.work, self.best
         problem = work.problem
-        if self.is_rough:  # shed the weakest entries, and let the rest settle again
+        for anchor in eigenvector_starts(problem, x, descent.rng):
+            yield land(descent, anchor)
+        if is_rough:  # shed the weakest entries, and let the rest settle again
             yield by_continuation(descent, x, [_HEAVIER * problem.gamma])
         yield x
         if not problem.constraints:
@@ -142,5 +166,14 @@ class Search:
             yield by_continuation(descent, x, [0.0, 0.3 * gamma])
             if problem.constraints:
                 yield by_continuation(descent, x, [0.0])
+
+    def _random_starts(self) -> Iterator[Array | None]:
         while True:
-            yield land(descent, kicked(work, self.best, descent.rng))
+            anchor = random_anchor(self.work.problem, self.best, self.descent.rng)
+            yield land(self.descent, anchor)
+
+
+def _has_dense_start(work: Workspace) -> bool:
+    """Is the unpenalised fit quick to find? One that interpolates many rows is not."""
+    rows = (work.smooth_loss and work.smooth_loss.samples) or work.problem.size
+    return work.problem.size <= min(_DENSE_START_LIMIT, max(rows, _ALWAYS_DENSE))

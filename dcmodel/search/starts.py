@@ -1,4 +1,4 @@
-"""Ways to reach a new local minimum: continuation, random kicks, and into a budget."""
+"""Ways to reach a new local minimum: a relaxation, continuation and random starts."""
 
 from dataclasses import replace
 from itertools import islice
@@ -8,16 +8,16 @@ import numpy as np
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.descent.loop import Descent
 from dcmodel.pieces.active import ActivePieces, Piece
-from dcmodel.solve.workspace import Workspace
+from dcmodel.problem.problem import Problem
+from dcmodel.tolerances import PROGRESS
 
 _STEPS = 30  # in a descent that is only one of many
-_SAME = 1e-12
 
 
 def settle(descent: Descent, x: Array, used: Piece | None = None) -> Array:
     """Descend, unless x is where an earlier descent ended."""
-    merit = descent.work.value(x)
-    if any(abs(merit - known) <= _SAME * abs(known) for known in descent.settled):
+    value = descent.work.value(x)
+    if any(abs(value - known) <= PROGRESS * abs(known) for known in descent.settled):
         return x
     for step in islice(descent.steps(x, used=used), _STEPS):
         x = step.x
@@ -54,15 +54,20 @@ def by_continuation(descent: Descent, x: Array, gammas: list[float]) -> Array | 
     return land(descent, x)
 
 
-def kicked(work: Workspace, x: Array, rng: np.random.Generator) -> Array:
-    """A random anchor: x with some of its support exchanged, or else shaken."""
-    problem = work.problem
+def random_anchor(problem: Problem, x: Array, rng: np.random.Generator) -> Array:
+    """x with some of its support exchanged, or shaken; or a point drawn afresh."""
     penalty, region, units = problem.combined, problem.region, problem.units
+    if not penalty.favours_zeros and rng.random() < 0.7:
+        return random_point(problem, rng)
     # What enters and leaves is a group if there are any, or else a penalised entry.
     label = penalty.groups.label
     if label.max() < 0:
         label = np.where(penalty.separable.xi > 0, np.arange(len(x)), -1)
-    if label.max() < 0 or (penalty.g_rest.blocks and rng.random() < 0.3):
+    if (
+        label.max() < 0
+        or not penalty.favours_zeros
+        or (penalty.g_rest.blocks and rng.random() < 0.3)
+    ):
         return x + rng.choice([0.1, 0.5, 1.5]) * units * rng.standard_normal(len(x))
     member = label >= 0
     used = np.unique(label[member & (x != 0)])
@@ -77,3 +82,14 @@ def kicked(work: Workspace, x: Array, rng: np.random.Generator) -> Array:
     sign[region.lower[new] >= 0], sign[region.upper[new] <= 0] = 1.0, -1.0
     anchor[new] = sign * units[new] * (np.abs(x / units)[member].max() or 1.0)
     return anchor
+
+
+def random_point(problem: Problem, rng: np.random.Generator) -> Array:
+    """Uniform between bounds that are near, and otherwise normal, at a random scale."""
+    region, units = problem.region, problem.units
+    centre = region.clip(np.zeros(problem.size))
+    x = centre + rng.choice([0.3, 1.0, 3.0]) * units * rng.standard_normal(problem.size)
+    x = np.where((x < region.lower) | (x > region.upper), 2 * centre - x, x)
+    width = region.upper - region.lower
+    within = region.lower + width * rng.random(problem.size)
+    return region.clip(np.where(width <= 100 * units, within, x))

@@ -94,7 +94,7 @@ def _branch_and_bound(proved: Bounds | None) -> Iterator[Finding]:
             "Branch and bound",
             "gap <= the gap asked for",
             proved.is_closed,
-            f"no feasible point has an objective below {proved.lower:.10g}",
+            f"no feasible point has a better objective than {proved.bound:.10g}",
             proved.gap,
             proved.wanted_gap,
             GLOBAL if proved.is_closed else None,

@@ -105,7 +105,7 @@ def test_a_stopped_search_keeps_its_point_and_a_valid_bound(monkeypatch, stop, s
         step(self)
 
     monkeypatch.setattr(tree.Tree, "step", stopping)
-    with pytest.warns(dc.ConvergenceWarning, match="gap to the lower bound"):
+    with pytest.warns(dc.ConvergenceWarning, match="gap to the bound"):
         result = model.solve(globally=True)
     assert (result.status, result.certificate.verdict) == (status, "stationary")
     assert 0 < result.lower_bound < optimum
@@ -122,6 +122,15 @@ def test_with_no_memory_the_search_goes_depth_first(monkeypatch):
     )
     assert_proved(model.solve(globally=True), optimum)
     assert max(sizes) <= 6 * 20
+
+
+def test_a_maximum_is_bounded_from_above():
+    x = cp.Variable(2, bounds=[0, 3])
+    problem = cp.Problem(cp.Maximize(x[0] + 2 * x[1]), [x[0] * x[1] <= 2])
+    result = dc.Model.from_problem(problem).solve([3, 0], globally=True)
+    assert result.lower_bound == result.objective == pytest.approx(20 / 3)
+    assert 20 / 3 <= result.upper_bound <= 20 / 3 * (1 + 1e-4)
+    assert "upper bound" in repr(result)
 
 
 def test_a_wider_gap_takes_fewer_nodes():
