@@ -26,14 +26,14 @@ class Screened:
         self._pulled = np.empty((_REMEMBERED, columns))
         self._overlaps = np.empty((_REMEMBERED, _REMEMBERED))
         self._count, self._last = 0, (np.zeros(0), np.zeros(0))
-        self.forget_columns()
-
-    def forget_columns(self) -> None:
-        self.place = np.full(
-            self._pulled.shape[1], -1
-        )  # of each column among those held
+        self.place = np.full(columns, -1)  # of each column among those held
         self._order = np.zeros(0, int)
         self._held: Any = None
+
+    def keep(self, wanted: Array) -> None:
+        """Hold these columns and no others."""
+        self._held, self._order, self.place[:] = self.take(wanted), wanted, -1
+        self.place[wanted] = np.arange(len(wanted))
 
     @cached_property
     def column_norms(self) -> Array:

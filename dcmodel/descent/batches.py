@@ -25,7 +25,9 @@ from dcmodel.solve.workspace import OutOfTime, Workspace
 _LONGEST = 20  # values in a batch
 _MOST_ENTRIES = 2_000_000  # in its gradients, or in its predictors
 _SOON = 0.65  # a block past this share of its threshold may enter during a batch,
-_SPARE = 40  # so this many of those columns are held, or as many as the support has
+_SPARE = (
+    40  # so this many of those columns are held, and half as many as the support has
+)
 _ENTERING = 0.3  # once this share of them has entered, others probably have too
 
 type Move = Callable[[FixedSignNewton, Array], Array | None]
@@ -77,11 +79,11 @@ def in_batches(
     while stages := [*stages, *islice(ahead, max(length - len(stages), 0))]:
         penalties = [stage.penalty for stage in stages[:length]]
         support = penalties[0].whole_blocks(nonzeros(x))
-        working.refocus(support)
-        likely = _likely(work, penalties[0], gradient, max(_SPARE, len(support)))
-        working.hold(
-            penalties[0].whole_blocks(np.r_[working.columns, entering, likely])
+        likely = _likely(problem, penalties[0], gradient, support)
+        working.refocus(
+            penalties[0].whole_blocks(np.unique(np.r_[support, entering, likely]))
         )
+        working.hold(penalties[0].whole_blocks(working.columns))
         held = working.columns
         points = [x[held], *_proposals(work, penalties, x[held], move)]
         if len(points) == 1:
@@ -93,18 +95,18 @@ def in_batches(
             x, stages = working.spread(points[passed]), stages[passed:]
         elif not (working.place[entering] < 0).any():
             return
-        length = min(2 + 2 * passed, longest)  # proposals past a failure are wasted
+        length = min(2 + 2 * passed, longest)
 
 
 def _likely(
-    work: Workspace, penalty: Regulariser, gradient: Array, count: int
+    problem: Problem, penalty: Regulariser, gradient: Array, support: Array
 ) -> Array:
-    """Columns outside the working set that may enter soon."""
-    region = work.problem.region
+    """Columns outside the support that may enter soon."""
+    region = problem.region
     bounds = None if region.is_unbounded else (region.lower, region.upper)
     gains = penalty.gains(pull_from_zero(gradient / _SOON, bounds))
-    gains[work.working.columns] = 0.0
-    return largest_entries(gains * work.problem.units, count)
+    gains[support] = 0.0
+    return largest_entries(gains * problem.units, _SPARE + len(support) // 2)
 
 
 def _proposals(
@@ -115,7 +117,8 @@ def _proposals(
     newton, tracker = FixedSignNewton(work, work.smooth_loss), None
     can_track = Tracker.suits(newton.smooth, penalties[0])
     crowded = np.count_nonzero(x) + _ENTERING * np.count_nonzero(x == 0)
-    trail = [x]
+    # Proposals past a failure are wasted, so they must not cost far more than a check.
+    trail, budget = [x], max(work.data_size, _MOST_ENTRIES) / 8
     for penalty in penalties:
         try:
             if can_track:
@@ -129,7 +132,8 @@ def _proposals(
         assert y is not None  # a box has no rows to miss
         trail.append(x := y)
         yield x
-        if np.count_nonzero(x) > crowded and not work.working.is_whole:
+        budget -= 0 if tracker else np.count_nonzero(x) ** 2
+        if (np.count_nonzero(x) > crowded or budget < 0) and not work.working.is_whole:
             return
 
 

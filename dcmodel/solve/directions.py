@@ -10,6 +10,7 @@ from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf
 
 from dcmodel.arrays import Array, nonzeros, row_maxima
+from dcmodel.problem.losses import Diagonal
 from dcmodel.problem.regulariser import BlockDiagonal
 from dcmodel.problem.smooth import Hessian
 from dcmodel.solve.backend import Failure
@@ -57,8 +58,8 @@ class Model:
         self.penalty(share).add_to(matrix)
         return matrix
 
-    def product(self, share: float) -> Callable[[Array], Array]:
-        penalty = self.penalty(share)
+    def product(self) -> Callable[[Array], Array]:
+        penalty = self.penalty(1.0)
         lift = (1 + NOISE) * self.diagonal - self._own_diagonal
         return lambda v: self.smooth.times(v) + penalty.times(v) + lift * v
 
@@ -69,7 +70,11 @@ class Model:
         if size > (DENSE_LIMIT // 4 if self.smooth.is_sparse else DENSE_LIMIT):
             return np.inf
         # Products are bound by memory, so each of their multiplications counts twice.
-        factoring = size * (data / 2 + size**2 / 6 + 10 * size)
+        factoring = size**3 / 6 + 10 * size**2
+        for A, H in self.smooth.parts:  # a product of matrices, and passes to set it up
+            factoring += A.cost * (
+                size / 2 + 20 if isinstance(H, Diagonal) else size + 100
+            )
         return factoring / (4 * data + 4 * size**2 + _OVERHEAD)
 
 
@@ -98,15 +103,11 @@ class Directions:
         """
         affordable = model.products_per_factor
         if (limit := int(min(affordable - self._spent, _MOST))) >= _FEWEST:
-            inverse = self._preconditioner(model, entries)
-            for share in (1.0, 0.0) if affordable == np.inf else (1.0,):
-                system = model.product(share), inverse, gradient
-                step, count = _conjugate_gradients(*system, forcing, limit)
-                self._spent += count
-                if step is not None and (count < limit or affordable == np.inf):
-                    return step, share == 1
-            if affordable == np.inf:
-                return -inverse(gradient), False
+            system = model.product(), self._preconditioner(model, entries), gradient
+            step, count, is_convex = _conjugate_gradients(*system, forcing, limit)
+            self._spent += count
+            if count < limit or affordable == np.inf:
+                return step, is_convex
         return self._factored(model, gradient, entries, is_blocked)
 
     def _factored(
@@ -171,22 +172,25 @@ def _conjugate_gradients(
     gradient: Array,
     forcing: float,
     limit: int,
-) -> tuple[Array | None, int]:
-    """The step, or None at negative curvature (which SciPy's misses); and the count."""
+) -> tuple[Array, int, bool]:
+    """The step, the count of products, and whether it met only positive curvature.
+
+    At negative curvature, which SciPy's would miss, it goes on downhill and stops.
+    """
     step, residual = np.zeros(len(gradient)), -gradient
     direction = inverse(residual)
     size = first = residual @ direction
     for count in range(1, limit + 1):
         image = times(direction)
         if not (curvature := direction @ image) > 0:
-            return None, count
+            return step + size / (-curvature or size) * direction, count, False
         step += size / curvature * direction
         residual = residual - size / curvature * image
         scaled, before = inverse(residual), size
         if (size := residual @ scaled) <= forcing**2 * first:
             break
         direction = scaled + size / before * direction
-    return step, count
+    return step, count, True
 
 
 class Rows(NamedTuple):

@@ -11,6 +11,7 @@ from dcmodel.problem.operators import Operator
 from dcmodel.problem.smooth import Smooth, Term
 
 DENSE_LIMIT = 2000  # the most columns for which a Hessian is ever formed
+_SPARE = 300  # fewer idle columns cost less than rebuilding without them
 _SMALL = 100  # with this few columns, holding them all is cheaper than pricing them
 
 
@@ -34,15 +35,19 @@ class WorkingSet:
             self.place[fresh] = len(self.columns) + np.arange(len(fresh))
             self.columns = np.concatenate([self.columns, fresh])
 
-    def refocus(self, support: Array) -> None:
-        """Hold the support, and start afresh if far more than that is held."""
-        if len(self.columns) > 4 * len(support) + 600:
-            self.columns, self.place[:] = self.columns[:0], -1
-            self._grams.clear()
+    def refocus(self, wanted: Array) -> None:
+        """Hold these columns, and drop the others if there are many."""
+        if len(self.columns) > len(wanted) + _SPARE:
+            kept = np.sort(self.place[wanted][self.place[wanted] >= 0])
+            for atom, (weight, gram, at_zero) in self._grams.items():
+                own = kept[kept < len(gram)]
+                self._grams[atom] = weight, gram[own].take(own, 1), at_zero[own]
+            self.columns, self.place[:] = self.columns[kept], -1
+            self.place[self.columns] = np.arange(len(kept))
             for design in self.designs.values():
-                design.forget_columns()
+                design.keep(self.columns)
         size = len(self.place)
-        self.hold(np.arange(size) if size <= _SMALL else support)
+        self.hold(np.arange(size) if size <= _SMALL else wanted)
 
     def spread(self, part: Array) -> Array:
         """The x that has these entries on the working set, and is zero elsewhere."""
