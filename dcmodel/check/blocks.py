@@ -21,8 +21,8 @@ def steepest_descent(
 
 
 def pull_from_zero(gradient: Array, bounds: Range | None) -> Array:
-    """How fast gradient @ x can fall as each entry leaves 0. It may overwrite that."""
+    """How fast gradient @ x can fall as each entry leaves 0."""
     if bounds is None:
-        return np.abs(gradient, out=gradient)
+        return np.abs(gradient)
     up = np.where(bounds[1] > 0, -gradient, -np.inf)
     return np.maximum(up, np.where(bounds[0] < 0, gradient, -np.inf), out=up)

@@ -4,7 +4,7 @@ It reads the user's own data, through columns and products that it alone compute
 can only pass a point. One that it does not pass goes to the full certifier.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ from scipy.linalg.lapack import dpotrf
 
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.check.blocks import pull_from_zero, steepest_descent
-from dcmodel.check.screen import estimate_gradient, screened
+from dcmodel.check.screen import estimate_gradients, screened
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.regulariser import Regulariser
 from dcmodel.problem.smooth import Expansion, Hessian, Smooth
 from dcmodel.tolerances import MARGINAL, NEAR, NOISE, TIE
 
-_FEW = 30  # fetching one column in this many costs less than a pass over them all
+_FEW = 15  # fetching one column in this many costs less than a pass over them all
 _SMALL = 100_000  # with fewer numbers in the data, a pass costs less than a bound
 _PASSES = 3  # for single points; then one pass for all of them is cheaper
 _SATURATED = 15.0  # past this margin, a slope of exp(-15) could hide separation
@@ -57,19 +57,18 @@ class PathCheck:
         support = first.whole_blocks(np.union1d(columns[is_used], self._never_zero))
         x = np.zeros((len(points), len(support)))
         x[:, np.searchsorted(support, columns[is_used])] = points[:, is_used]
-        at, penalty = self.loss.take(support).at(x), first.stacked(penalties, support)
-        losses, slopes = at.value, [slope[1:] for slope in at.slopes]
-        before, values = (
-            losses[:-1] + penalty.value(x[:-1]),
-            losses[1:] + penalty.value(x[1:]),
-        )
+        loss, penalty = self.loss.take(support), first.stacked(penalties, support)
+        at = loss.at(x[1:])
+        losses, slopes = np.append(loss.value(x[0]), at.value), at.slopes
+        before = losses[:-1] + penalty.value(x[:-1])
+        values = losses[1:] + penalty.value(x[1:])
 
         passes = values <= before + NOISE * np.abs(values)
         passes &= ((region.lower[support] <= x) & (x <= region.upper[support]))[1:].all(
             1
         )
         passes &= ~np.asarray(penalty.has_kink(x[1:], NEAR))
-        for k in nonzeros(passes & _is_saturated(at)[1:]):
+        for k in nonzeros(passes & _is_saturated(at)):
             passes[k] = _is_held(at.function, penalties[k].take(support), x[k + 1])
         residuals = self._test(penalty, at.function, support, x[1:], slopes).max(
             1, initial=0.0
@@ -100,13 +99,12 @@ class PathCheck:
         gradient = sum((A.pull(s) for A, s in pairs), loss.ridge * x + loss.linear)
         bounds = self.problem.region.lower[columns], self.problem.region.upper[columns]
         rates = np.abs(steepest_descent(penalty, x, gradient, bounds))
-        if len(falling := nonzeros(rates.any(axis=0))):
-            terms = np.abs(loss.ridge * x) + np.abs(loss.linear)
-            scale = sum(
-                (abs(A.take(falling)).pull(abs(s)) for A, s in pairs), terms[:, falling]
-            )
-            rates[:, falling] /= np.maximum(scale, np.finfo(float).tiny)
-        return rates
+        scale = np.abs(gradient)  # which is enough, unless the penalty is flat there
+        if len(falling := nonzeros((rates > NOISE * scale).any(axis=0))):
+            terms = (np.abs(loss.ridge * x) + np.abs(loss.linear))[:, falling]
+            sizes = (abs(A.take(falling)).pull(abs(s)) for A, s in pairs)
+            scale[:, falling] = sum(sizes, terms)
+        return rates / np.maximum(scale, np.finfo(float).tiny)
 
     def _doubtful(
         self, penalties: Sequence[Regulariser], support: Array, slopes: list[Array]
@@ -116,38 +114,42 @@ class PathCheck:
         Also, for how many points that holds, and roughly the gradient at the last.
         """
         count, size = len(penalties), self.problem.size
-        first, designs = penalties[0], self._designs
-        at_zero = [penalty.without_folds() for penalty in penalties]
+        designs, found = self._designs, np.zeros((count, size), bool)
 
-        def unclear(at: slice, gradient: Array, error: Array | float = 0.0) -> Array:
-            pull = pull_from_zero(gradient, self._bounds)
-            pull += error
-            found = ~(first.stacked(at_zero[at], slice(None)).gains(pull) <= 0)
+        def mark(start: int, estimates: Iterable[tuple[Array, Any]]) -> Array:
+            for k, (gradient, error) in enumerate(estimates, start):
+                pull = pull_from_zero(gradient, self._bounds)
+                pull += error
+                found[k] = ~(penalties[k].gains(pull) <= 0)
             found[:, support] = False
-            return found
+            return gradient
 
         # The last point is the furthest from those already seen, so it is tried first.
-        at, passes = slice(count - 1, count), 0
+        start, passes = count - 1, 0
         while self.loss.samples * size > _SMALL:
-            gradient, error = estimate_gradient(self.loss, [s[at] for s in slopes])
-            last, found = gradient[-1].copy(), unclear(at, gradient, error)
+            last = mark(
+                start, estimate_gradients(self.loss, [s[start:count] for s in slopes])
+            )
             columns = nonzeros(found.any(axis=0))
             unseen = np.count_nonzero(designs[0].place[columns] < 0)
             if unseen <= size // _FEW and 3 * len(columns) <= size:
-                if not at.start:
-                    return first.whole_blocks(columns), count, last
+                if not start:
+                    return penalties[0].whole_blocks(columns), count, last
             elif (passes := passes + 1) <= _PASSES:
-                worst = at.start + found.sum(axis=1).argmax()
+                worst = np.argmax([np.count_nonzero(row) for row in found])
                 for A, s in zip(designs, slopes, strict=True):
                     A.pull(s[worst])
             else:
                 break
-            at = slice(0, count)
+            start = 0
         pulled = (A.pull(s[:count]) for A, s in zip(designs, slopes, strict=True))
-        gradient = sum(pulled, self.loss.linear)
-        last, found = gradient[-1].copy(), unclear(slice(0, count), gradient)
+        last = mark(0, ((row, 0.0) for row in sum(pulled, self.loss.linear)))
         count = min(count, _leading(found.sum(axis=1) <= size // _FEW) + 1)
-        return first.whole_blocks(nonzeros(found[:count].any(axis=0))), count, last
+        return (
+            penalties[0].whole_blocks(nonzeros(found[:count].any(axis=0))),
+            count,
+            last,
+        )
 
     @property
     def _designs(self) -> list[Any]:

@@ -3,8 +3,9 @@
 The checker and the solver each make their own, and neither sees the other's.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ class Screened:
         return known + pulled
 
     def estimate(self, s: Array) -> tuple[Array, Array]:
-        """Aᵀs without a pass, and a bound on the error of each entry.
+        """Aᵀs without a pass, and r: entry i is off by at most r times column i's norm.
 
         The part of s outside the basis is bounded by the Cauchy-Schwarz inequality.
         """
@@ -92,7 +93,7 @@ class Screened:
         # This is the squared length of s - share @ basis, orthonormal or not.
         rest = whole + np.vecdot(share, share @ self._overlaps[:k, :k] - 2 * share)
         radius = np.sqrt(np.maximum(rest, 0.0) + TIE * whole)
-        return share @ self._pulled[:k], radius[..., None] * self.column_norms
+        return share @ self._pulled[:k], radius
 
 
 def screened(function: Smooth, designs: dict[Operator, Screened]) -> Smooth:
@@ -106,10 +107,18 @@ def screened(function: Smooth, designs: dict[Operator, Screened]) -> Smooth:
     return replace(function, terms=terms)
 
 
-def estimate_gradient(function: Smooth, slopes: list[Array]) -> tuple[Array, Array]:
-    """Where x is zero: a screened function's gradient, and a bound on its error."""
+def estimate_gradients(
+    function: Smooth, slopes: list[Array]
+) -> Iterator[tuple[Array, Array]]:
+    """Where x is zero: a screened function's gradient, and a bound on its error.
+
+    It yields them for each row of the terms' slopes, while that row is in the cache.
+    """
     designs: list[Any] = [term.design for term in function.terms]
-    pairs = [A.estimate(s) for A, s in zip(designs, slopes, strict=True)]
-    gradient, error = pairs[0] if len(pairs) == 1 else np.sum(pairs, axis=0)
-    gradient += function.linear
-    return gradient, error
+    pairs = [A.estimate(np.atleast_2d(s)) for A, s in zip(designs, slopes, strict=True)]
+    for k in range(len(pairs[0][0])):
+        gradient = sum((pulled[k] for pulled, _ in pairs), function.linear)
+        errors = (
+            r[k] * A.column_norms for A, (_, r) in zip(designs, pairs, strict=True)
+        )
+        yield gradient, reduce(np.add, errors)

@@ -9,25 +9,23 @@ from itertools import islice
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
-from dcmodel.arrays import Array, largest_entries, nonzeros
+from dcmodel.arrays import Array, nonzeros
 from dcmodel.check.blocks import pull_from_zero
 from dcmodel.check.path import Checked, PathCheck
-from dcmodel.check.screen import estimate_gradient
+from dcmodel.check.screen import estimate_gradients
 from dcmodel.descent.varying import Stage
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.regulariser import Regulariser
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
 from dcmodel.solve.backend import Failure
 from dcmodel.solve.fixed_sign import FixedSignNewton
+from dcmodel.solve.newton import nearest_to_entering
 from dcmodel.solve.tracker import Tracker
 from dcmodel.solve.workspace import OutOfTime, Workspace
 
 _LONGEST = 20  # values in a batch
 _MOST_ENTRIES = 2_000_000  # in its gradients, or in its predictors
-_SOON = 0.65  # a block past this share of its threshold may enter during a batch,
-_SPARE = (
-    40  # so this many of those columns are held, and half as many as the support has
-)
+_SPARE = 40  # idle columns are held, and half as many again as the support has
 _ENTERING = 0.3  # once this share of them has entered, others probably have too
 
 type Move = Callable[[FixedSignNewton, Array], Array | None]
@@ -74,7 +72,7 @@ def in_batches(
     gradient = (
         loss.gradient(x)
         if working.is_whole
-        else estimate_gradient(loss, loss.at(x).slopes)[0]
+        else next(estimate_gradients(loss, loss.at(x).slopes))[0]
     )
     while stages := [*stages, *islice(ahead, max(length - len(stages), 0))]:
         penalties = [stage.penalty for stage in stages[:length]]
@@ -104,9 +102,9 @@ def _likely(
     """Columns outside the support that may enter soon."""
     region = problem.region
     bounds = None if region.is_unbounded else (region.lower, region.upper)
-    gains = penalty.gains(pull_from_zero(gradient / _SOON, bounds))
-    gains[support] = 0.0
-    return largest_entries(gains * problem.units, _SPARE + len(support) // 2)
+    gains = penalty.gains(pull_from_zero(gradient, bounds)) * problem.units
+    gains[support] = -np.inf
+    return nearest_to_entering(gains, _SPARE + len(support) // 2)
 
 
 def _proposals(

@@ -85,7 +85,7 @@ class Regulariser:
         """As a function of x[wanted], with the other entries at zero."""
         return type(self)(self.entries.take(wanted))
 
-    def stacked(self, each: Sequence[Any], wanted: Any) -> Self:
+    def stacked(self, each: Sequence[Any], wanted: Array) -> Self:
         """The same, with a row for each of some regularisers that are `like` this."""
         return type(self)(Separable.stacked([r.entries for r in each], wanted))
 
@@ -166,7 +166,7 @@ class GroupRegulariser(Regulariser):
         parts = self.entries.take(wanted), self.norms.take(groups)
         return type(self)(*parts, label, self.scale[wanted])
 
-    def stacked(self, each: Sequence[Any], wanted: Any) -> Self:
+    def stacked(self, each: Sequence[Any], wanted: Array) -> Self:
         groups, label = np.unique(self.label[wanted], return_inverse=True)
         entries = Separable.stacked([r.entries for r in each], wanted)
         norms = Separable.stacked([r.norms for r in each], groups)

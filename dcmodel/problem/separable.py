@@ -70,23 +70,26 @@ class Separable:
     def retuned(self) -> Separable | None:
         """With the formulas' parameters as they are now, if that needs no compiling."""
         folds, xi = [], self.l1
-        for fold in self.folds:
-            if fold.reread is None:
+        for old in self.folds:
+            if old.reread is None:
                 return None
-            folds.append(Fold(*fold[:3], fold.reread(), fold.reread))
-            xi = xi + folds[-1].initial_slope()
-        # l1 holds the old xi's rounding error, which must stay small beside the new.
-        is_lost = np.count_nonzero(1e4 * xi < self.xi)
-        return None if is_lost else Separable(xi, self.l1, folds)
+            folds.append(Fold(*old[:3], old.reread(), old.reread))
+            # l1 holds the old slope's rounding error, which must stay small beside it.
+            if np.count_nonzero(
+                1e4 * (slope := folds[-1].initial_slope()) < old.initial_slope()
+            ):
+                return None
+            xi = xi + slope
+        return Separable(xi, self.l1, folds)
 
     @staticmethod
-    def stacked(each: Sequence[Separable], entries: Any) -> Separable:
+    def stacked(each: Sequence[Separable], entries: Array) -> Separable:
         """On some entries, with a row for each of these, which share their formulas."""
 
         def rows(values: Sequence[Any]) -> Array:
             if np.ndarray not in map(type, values):
                 return np.array(values)[:, None]
-            stack = np.empty((len(values), len(each[0].xi[entries])))
+            stack = np.empty((len(values), len(entries)))
             for k, value in enumerate(values):
                 stack[k] = value[entries] if type(value) is np.ndarray else value
             return stack
@@ -97,8 +100,8 @@ class Separable:
             )
             for alike in zip(*(q.folds for q in each), strict=True)
         ]
-        xi = rows([q.xi for q in each])
-        return Separable(xi, rows([q.l1 for q in each]) if folds else xi, folds)
+        xi, l1 = rows([q.xi for q in each]), rows([q.l1 for q in each])
+        return Separable(xi, l1, folds)
 
     def take(self, entries: Any) -> Separable:
         folds = [fold.take(entries) for fold in self.folds]

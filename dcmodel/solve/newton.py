@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dcmodel.arrays import Array, nonzeros, support_of
+from dcmodel.arrays import Array, support_of
 from dcmodel.check.blocks import pull_from_zero
-from dcmodel.check.screen import estimate_gradient
+from dcmodel.check.screen import estimate_gradients
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import Piece
 from dcmodel.problem.penalty import Penalty
@@ -21,6 +21,7 @@ from dcmodel.tolerances import NEAR, TIE
 _MOST_ROWS = 150  # past this, a dense QP for each step is slower than Clarabel
 _SHARE = 50  # fetching one column in this many costs about as much as a pass,
 _BATCH = 24, 128  # so a round adds that many, within these limits
+_TALL = 2000  # rows, past which a look at a few costs less than fetching in vain
 
 
 class Newton(Backend):
@@ -166,7 +167,7 @@ class Subproblem:
             return rates
 
         if self.smooth.terms:  # fetching a few doubtful columns is cheaper than a pass
-            most = gains(*estimate_gradient(self.smooth, point.slopes))
+            most = gains(*next(estimate_gradients(self.smooth, point.slopes)))
             if np.count_nonzero(most > 0) <= min(
                 problem.size // (4 * _SHARE), _BATCH[0]
             ):
@@ -175,11 +176,29 @@ class Subproblem:
 
     def _choose(self, gains: Array, _: int) -> Array:
         """The columns that gain the most. Some that nearly gain come too."""
-        batch = max(
-            int(np.clip(len(gains) // _SHARE, *_BATCH)), len(support_of(self.x))
-        )
-        count = min(
-            max(_BATCH[0], min(batch, len(nonzeros(gains > 0)))), len(gains) - 1
-        )
-        best = np.argpartition(-gains, count)[:count]
-        return self.regulariser.whole_blocks(best[gains[best] > -np.inf])
+        batch = int(np.clip(len(gains) // _SHARE, *_BATCH))
+        gaining = np.count_nonzero(gains > 0)
+        count = max(_BATCH[0], min(max(batch, len(support_of(self.x))), int(gaining)))
+        data = self.smooth.terms[0].loss.atom.argument if self.smooth.terms else None
+        if data and data.is_dense and data.size >= _TALL and count < gaining:
+            ranked = np.argsort(-gains)[: min(gaining, 10 * count, 4 * _BATCH[1])]
+            best = ranked[np.argsort(_has_twin(data, ranked), kind="stable")[:count]]
+        else:
+            best = nearest_to_entering(gains, count)
+        return self.regulariser.whole_blocks(best)
+
+
+def nearest_to_entering(gains: Array, count: int) -> Array:
+    """So many columns with the largest gains, positive or not, if they can move."""
+    best = np.argpartition(-gains, min(count, len(gains) - 1))[:count]
+    return best[gains[best] > -np.inf]
+
+
+def _has_twin(data: Linear, ranked: Array) -> Array:
+    """Is each column like an earlier one? It may gain nothing once that one moves.
+
+    A sample of 128 rows can tell a correlation of 0.4 from none.
+    """
+    columns = data.take(np.arange(0, data.size, data.size // 128)).columns(ranked)
+    columns /= np.linalg.norm(columns, axis=1, keepdims=True)
+    return np.tril(np.abs(columns @ columns.T) > 0.4, -1).any(axis=1)
