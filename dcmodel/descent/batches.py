@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
-from dcmodel.arrays import Array, nonzeros
+from dcmodel.arrays import Array, largest_entries, nonzeros
 from dcmodel.check.blocks import pull_from_zero
 from dcmodel.check.path import Checked, PathCheck
 from dcmodel.check.screen import estimate_gradients
@@ -25,7 +25,8 @@ from dcmodel.solve.workspace import OutOfTime, Workspace
 
 _LONGEST = 20  # values in a batch
 _MOST_ENTRIES = 2_000_000  # in its gradients, or in its predictors
-_SPARE = 40  # idle columns are held, and half as many again as the support has
+_SOON = 0.65  # a block past this share of its threshold may enter during a batch
+_SPARE = 30  # the fewest idle columns held
 _ENTERING = 0.3  # once this share of them has entered, others probably have too
 
 type Move = Callable[[FixedSignNewton, Array], Array | None]
@@ -77,7 +78,7 @@ def in_batches(
     while stages := [*stages, *islice(ahead, max(length - len(stages), 0))]:
         penalties = [stage.penalty for stage in stages[:length]]
         support = penalties[0].whole_blocks(nonzeros(x))
-        likely = _likely(problem, penalties[0], gradient, support)
+        likely = _likely(work, penalties[0], gradient, support)
         working.refocus(
             penalties[0].whole_blocks(np.unique(np.r_[support, entering, likely]))
         )
@@ -97,14 +98,17 @@ def in_batches(
 
 
 def _likely(
-    problem: Problem, penalty: Regulariser, gradient: Array, support: Array
+    work: Workspace, penalty: Regulariser, gradient: Array, support: Array
 ) -> Array:
     """Columns outside the support that may enter soon."""
-    region = problem.region
+    region, held = work.problem.region, work.working.columns
     bounds = None if region.is_unbounded else (region.lower, region.upper)
-    gains = penalty.gains(pull_from_zero(gradient, bounds)) * problem.units
+    gains = penalty.gains(pull_from_zero(gradient / _SOON, bounds)) * work.problem.units
     gains[support] = -np.inf
-    return nearest_to_entering(gains, _SPARE + len(support) // 2)
+    near = largest_entries(gains, 2 * _SPARE + len(support) // 2)
+    gains[held] = -np.inf
+    lacking = max(_SPARE + len(support) - len(held), 0)
+    return np.r_[near, nearest_to_entering(gains, lacking)]
 
 
 def _proposals(

@@ -90,8 +90,7 @@ def violation(X, y, x, lam, size):
 
 @pytest.mark.parametrize(
     ("fault", "size"),
-    [(fault, 1) for fault in FAULTS if fault != "reduction"]
-    + [("gram", 3), ("columns", 3)],
+    [(fault, 1) for fault in FAULTS] + [("gram", 3), ("columns", 3)],
 )
 def test_no_fault_is_certified(monkeypatch, fault, size):
     n, m = (600, 45) if fault == "reduction" else (120, 900)
