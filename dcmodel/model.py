@@ -279,7 +279,7 @@ class BaseModel:
             A scalar that the penalty grows with, such as lam or gamma.
         """
         with Varying(self._reader, parameter) as varying:
-            return zero_threshold(varying.at)
+            return zero_threshold(varying)
 
     @numerics()
     def certify(self, point: Any, *, tol: float = TOLERANCE) -> Certificate:

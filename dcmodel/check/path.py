@@ -16,7 +16,8 @@ from dcmodel.check.screen import estimate_gradients, screened
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.regulariser import Regulariser
 from dcmodel.problem.smooth import Expansion, Hessian, Smooth
-from dcmodel.tolerances import MARGINAL, NEAR, NOISE, TIE
+from dcmodel.results import Certificate, Verdict
+from dcmodel.tolerances import FAR, MARGINAL, NEAR, NOISE, TIE
 
 _FEW = 15  # fetching one column in this many costs less than a pass over them all
 _SMALL = 100_000  # with fewer numbers in the data, a pass costs less than a bound
@@ -31,7 +32,7 @@ class Checked(NamedTuple):
     points: Array  # on those columns, with the start first
     before: Array  # under each penalty, the value at the point before
     values: Array  # and at its own point
-    residuals: Array  # one for each point that passed
+    certificates: list[Certificate]  # one for each point that passed
     gradient: Array  # a hint: roughly the loss's, at the last point that was looked at
     entering: Array  # a hint: the zero entries that failed the test
 
@@ -67,6 +68,7 @@ class PathCheck:
         passes &= ((region.lower[support] <= x) & (x <= region.upper[support]))[1:].all(
             1
         )
+        passes &= (np.abs(x[1:]) < FAR * self.problem.units[support]).all(axis=1)
         passes &= ~np.asarray(penalty.has_kink(x[1:], NEAR))
         for k in nonzeros(passes & _is_saturated(at)):
             passes[k] = _is_held(at.function, penalties[k].take(support), x[k + 1])
@@ -82,7 +84,11 @@ class PathCheck:
             residuals = np.maximum(residuals[:count], own.max(axis=1, initial=0.0))
             entering = others[~(own <= self.limit).all(axis=0)]
         passed = residuals[: _leading(residuals[:count] <= self.limit)]
-        return Checked(support, x, before, values, passed, gradient, entering)
+        figures = self.tolerance, "box test", 1, 1, self.problem.layout
+        certificates = [
+            Certificate(Verdict.STATIONARY, r, *figures) for r in passed.tolist()
+        ]
+        return Checked(support, x, before, values, certificates, gradient, entering)
 
     def _test(
         self,

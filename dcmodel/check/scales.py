@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from dcmodel.arrays import Array, Matrix, nonzeros
 from dcmodel.graph.atoms import Opaque
 from dcmodel.graph.joining import stack
-from dcmodel.graph.point import atoms_in
+from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import Tangent
 from dcmodel.tolerances import CANCELLED, CARRIED, FAR, MARGINAL, TIE
@@ -27,8 +27,14 @@ class Scales:
         """The largest ratio of a rate of descent to its scale, or a bound on it."""
         if not len(falling := nonzeros(descent)):
             return 0.0
-        # The rows can only raise the scales, and the loss's need just a few columns.
-        rate, own = np.abs(descent[falling]), self.of_objective(falling)[falling]
+        # The floor and the rows can only raise the scales, and need every column.
+        problem, rate = self.problem, np.abs(descent[falling])
+        least = Evaluation(self.point.x).sensitivity(problem.loss, np.ones(1), falling)
+        if (
+            residual := (rate / (least * problem.resolution)[falling]).max()
+        ) <= MARGINAL and np.isfinite(least).all():
+            return float(residual)
+        own = self.of_objective(falling)[falling]
         residual = (rate / own).max()
         if not (residual <= MARGINAL or (own.all() and not self._rows.nnz)):
             residual = (rate / self.all[falling]).max()

@@ -16,7 +16,7 @@ from dcmodel.check.screen import estimate_gradients
 from dcmodel.descent.varying import Stage
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.regulariser import Regulariser
-from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
+from dcmodel.results import Iteration, Result, Status
 from dcmodel.solve.backend import Failure
 from dcmodel.solve.fixed_sign import FixedSignNewton
 from dcmodel.solve.newton import nearest_to_entering
@@ -89,8 +89,8 @@ def in_batches(
             return
         checked = check.verify(penalties[: len(points) - 1], held, np.array(points))
         gradient, entering = checked.gradient, checked.entering
-        yield from _results(problem, checked, stages, check.tolerance)
-        if passed := len(checked.residuals):
+        yield from _results(problem, checked, stages)
+        if passed := len(checked.certificates):
             x, stages = working.spread(points[passed]), stages[passed:]
         elif not (working.place[entering] < 0).any():
             return
@@ -150,13 +150,13 @@ def _extrapolated(trail: Sequence[Array]) -> Array | None:
 
 
 def _results(
-    problem: Problem, checked: Checked, stages: Sequence[Stage], tolerance: float
+    problem: Problem, checked: Checked, stages: Sequence[Stage]
 ) -> Iterator[Result]:
-    layout, passed = problem.layout, len(checked.residuals)
+    layout, passed = problem.layout, len(checked.certificates)
     points = [
         (checked.columns[x != 0], x[x != 0]) for x in checked.points[: passed + 1]
     ]
-    for k, residual in enumerate(checked.residuals.tolist()):
+    for k, certificate in enumerate(checked.certificates):
         before = float(checked.before[k] + stages[k].constant)
         objective = float(checked.values[k] + stages[k].constant)
         place = layout, *points[k + 1], objective
@@ -164,8 +164,6 @@ def _results(
             Iteration(layout, *points[k], before, 0, "start", 1, ()),
             Iteration(*place, 1, "step", 1, (("the only piece", objective),)),
         )
-        figures = residual, tolerance, "box test", 1, 1
-        certificate = Certificate(Verdict.STATIONARY, *figures, layout)
         yield Result(
             *place, Status.CONVERGED, certificate, history, "newton", (objective,)
         )

@@ -1,13 +1,15 @@
 """The least strength of a penalty at which it leaves nothing nonzero."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from dcmodel.certify.first_order import FirstOrder
+from dcmodel.check.blocks import pull_from_zero
 from dcmodel.check.verifier import Verifier
+from dcmodel.descent.batches import suits_batches
 from dcmodel.descent.settings import Settings
+from dcmodel.descent.varying import Varying
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Norm
 from dcmodel.graph.linear import Linear
@@ -17,15 +19,14 @@ from dcmodel.problem.problem import Constraint
 from dcmodel.search.starts import land
 from dcmodel.solve.projection import sparse_point
 from dcmodel.solve.solver import Solver
-from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import TOLERANCE
 
 _HALVINGS = 100
 
 
-def zero_threshold(at: Callable[[float], Workspace]) -> float:
+def zero_threshold(varying: Varying) -> float:
     """Bisect for the least value at which the null model is stationary."""
-    work = at(1.0)
+    work = varying.at(1.0)
     norms = [
         block
         for block in work.problem.penalty.g.blocks
@@ -41,8 +42,21 @@ def zero_threshold(at: Callable[[float], Workspace]) -> float:
             "This model has no zero solution: W or the penalty rules it out."
         )
 
+    is_penalised = (vanishing.penalty.separable.xi > 0) | (
+        vanishing.penalty.groups.label >= 0
+    )
+    first, loss = work.problem, work.smooth_loss
+    gradient = loss.gradient(x) if loss and suits_batches(work) else None
+
     def residual(power: float) -> float:
-        work = at(2**power)
+        if gradient is not None and (
+            stage := next(varying.stages(first, [2**power]), None)
+        ):
+            pull = pull_from_zero(gradient, (first.region.lower, first.region.upper))
+            return (
+                np.inf if (stage.penalty.gains(pull)[is_penalised] > 0).any() else 0.0
+            )
+        work = varying.at(2**power)
         return FirstOrder(work, Verifier(work.problem, x, 1e-9)).evidence().residual
 
     # A million times the strength that balances the loss is past any real threshold.

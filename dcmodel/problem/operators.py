@@ -157,7 +157,7 @@ class Columns:
         if self.is_sparse:
             return replace(self, rows=_stacked(self.rows, other.rows))
         known, count = len(self.rows), len(self.rows) + len(other.rows)
-        store: Array = vars(self).get("_store", self.rows)
+        store: Any = vars(self).get("_store", self.rows)
         if count > len(store):  # pages that are never written cost nothing
             store = np.empty((2 * count + 400, store.shape[1]))
             store[:known] = self.rows

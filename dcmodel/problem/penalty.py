@@ -30,10 +30,6 @@ class Groups(NamedTuple):
         squares[0] = np.nan
         return np.sqrt(squares)[self.label + 1]
 
-    def members(self) -> list[Array]:
-        order = np.argsort(self.label, kind="stable")
-        return np.split(order, np.cumsum(np.bincount(self.label + 1))[:-1])[1:]
-
 
 class Penalty:
     """P = g - h = separable + g_rest - h_rest."""

@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 from scipy.linalg import cho_solve
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dposv, dpotrf
 
 from dcmodel.arrays import Array, dense, largest_entries, nonzeros, scale_rows
 from dcmodel.certify.multipliers import guess_multipliers
@@ -55,7 +55,7 @@ def neighbours(
         for move in order[: min(gains, hopeful) + doubtful]:
             if changes[move] < np.inf:
                 yield exchange.anchor(int(move))
-    yield from _group_moves(work, x, gradient)
+    yield from _group_moves(rates, gradient)
 
 
 def _exchange(rates: Rates, gradient: Array) -> _Exchange | None:
@@ -98,7 +98,7 @@ def promising_start(newton: FixedSignNewton, x: Array) -> Array | None:
     if not changes.min(initial=0.0) < -1e-9 * abs(point.value):
         return None
     anchor = exchange.all_at_once(np.maximum(-changes, 0.0), newton.smooth)
-    return exchange.anchor(changes.argmin()) if anchor is None else anchor
+    return exchange.anchor(int(changes.argmin())) if anchor is None else anchor
 
 
 class _Exchange:
@@ -218,24 +218,46 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
     return H
 
 
-def _group_moves(work: Workspace, x: Array, gradient: Array) -> Iterator[Array]:
-    """Bring in the zero groups that pull hardest; send out the smallest others."""
-    problem = work.problem
-    if not problem.combined.g_rest.blocks:
+def _group_moves(rates: Rates, gradient: Array) -> Iterator[Array]:
+    """Bring in a zero group that pulls hard, send out a small one, or do both.
+
+    With a smooth loss, the other entries are refitted, and the best moves come first.
+    """
+    work, x = rates.work, rates.x
+    problem, loss = work.problem, work.smooth_loss
+    label, units = problem.combined.groups.label, problem.units
+    if label.max() < 0:
         return
-    members, units = problem.combined.groups.members(), problem.units
-    if not members:
+    gradient = loss.gradient(x) if loss else gradient
+    sizes, pulls = (
+        np.bincount(label + 1, v**2)[1:] for v in (x / units, gradient * units)
+    )
+    can_refit = loss is not None and problem.region.is_box
+    can_refit &= bool(np.count_nonzero(x) <= _LARGEST_SUPPORT)
+    count = 2 if not can_refit else 4 if np.count_nonzero(x) <= _CANDIDATES else 1
+    leaving = [k for k in np.argsort(sizes) if sizes[k] > 0][:count]
+    entering = largest_entries(pulls * (sizes == 0), 2 * count if can_refit else count)
+    moves = [*product(entering, [*leaving, -2]), *product([-2], leaving)]  # -2 is none
+    if not can_refit:
+        for new, old in moves:
+            step = (
+                gradient * units**2 * np.sqrt((sizes.max() or 1.0) / pulls[max(new, 0)])
+            )
+            yield np.where(label == new, -step, x * (label != old))
         return
-    sizes = np.array([np.linalg.norm(x[g] / units[g]) for g in members])
-    pulls = np.array([np.linalg.norm(gradient[g] * units[g]) for g in members])
-    leaving = [k for k in np.argsort(sizes) if sizes[k] > 0][:2]
-    entering = [k for k in np.argsort(-pulls) if sizes[k] == 0 and pulls[k] > 0][:2]
-    for new, old in [*product(entering, [*leaving, None]), *product([None], leaving)]:
-        anchor = x.copy()
-        if old is not None:
-            anchor[members[old]] = 0.0
-        if new is not None:
-            group = members[new]
-            length = (sizes.max() or 1.0) / pulls[new]
-            anchor[group] = -length * gradient[group] * units[group] ** 2
-        yield anchor
+    columns = nonzeros((x != 0) | np.isin(label, entering))
+    H, own = work.hessian(x, columns, loss), label[columns]
+    H += np.diag(1e-9 * H.diagonal() + 1e-300)
+    target, ranked = H @ x[columns] - gradient[columns], []
+    for new, old in moves:
+        free, y = (
+            nonzeros(((x[columns] != 0) | (own == new)) & (own != old)),
+            np.zeros(len(x)),
+        )
+        if len(free):
+            y[columns[free]] = dposv(H[free].take(free, 1), target[free])[1]
+        y = problem.region.clip(y)
+        if problem.is_feasible(y):
+            ranked.append((work.value(y), y))
+    ranked.sort(key=lambda pair: pair[0])
+    yield from (y for value, y in ranked if value < work.value(x))

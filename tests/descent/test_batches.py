@@ -287,4 +287,4 @@ def test_separated_classes_are_not_certified_in_a_batch():
     far = problem.layout.flatten({w: -60.0 * np.eye(30)[0], b: 60 + logit})
     penalty, columns = problem.penalty.blocks.regulariser, np.arange(31)
     checked = PathCheck(problem, 1e-7).verify([penalty], columns, np.array([far, far]))
-    assert not len(checked.residuals)
+    assert not checked.certificates
