@@ -52,8 +52,8 @@ class Penalty:
 
     @property
     def couples_entries(self) -> bool:
-        """Is g on single entries while h is not, as in K-sparsity?"""
-        return bool(self.h_rest.blocks and not self.g_rest.blocks)
+        """Is g on single blocks while h is not, as in K-sparsity?"""
+        return bool(self.blocks.h_rest.blocks and not self.blocks.g_rest.blocks)
 
     def value(self, x: Array) -> float:
         if not self.is_separable:

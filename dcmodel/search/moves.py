@@ -44,6 +44,7 @@ def neighbours(
     multiplier, gradient = guess.price, guess.gradient
     if not np.isfinite(gradient).all():
         return
+    yield from _group_moves(work, x, gradient)
     if exchange := _exchange(rates, gradient):
         gamma = work.problem.gamma + np.nan_to_num(multiplier)
         changes = exchange.changes(gradient, slope, gamma)
@@ -55,7 +56,6 @@ def neighbours(
         for move in order[: min(gains, hopeful) + doubtful]:
             if changes[move] < np.inf:
                 yield exchange.anchor(int(move))
-    yield from _group_moves(rates, gradient)
 
 
 def _exchange(rates: Rates, gradient: Array) -> _Exchange | None:
@@ -218,16 +218,17 @@ def _hessian(rates: Rates, columns: Array) -> Array | None:
     return H
 
 
-def _group_moves(rates: Rates, gradient: Array) -> Iterator[Array]:
+def _group_moves(work: Workspace, x: Array, gradient: Array) -> Iterator[Array]:
     """Bring in a zero group that pulls hard, send out a small one, or do both.
 
     With a smooth loss, the other entries are refitted, and the best moves come first.
     """
-    work, x = rates.work, rates.x
     problem, loss = work.problem, work.smooth_loss
     label, units = problem.combined.groups.label, problem.units
     if label.max() < 0:
         return
+    is_single = (label < 0) & (problem.combined.separable.xi > 0)  # a group of one
+    label = np.where(is_single, label.max() + is_single.cumsum(), label)
     gradient = loss.gradient(x) if loss else gradient
     sizes, pulls = (
         np.bincount(label + 1, v**2)[1:] for v in (x / units, gradient * units)
