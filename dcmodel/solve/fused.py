@@ -40,7 +40,8 @@ class Fused(Backend):
         return 5 + work.data_size / 1000
 
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
-        return () if _keeps_folds(work, piece.anchor) else (piece.slope,)
+        is_whole = self.suits(work) and _keeps_folds(work, piece.anchor)
+        return () if is_whole else (piece.slope,)
 
     def solve(self, work: Workspace, piece: Piece) -> Solution:
         problem, edges, x = work.problem, _edges(work), piece.anchor
