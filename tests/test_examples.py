@@ -8,6 +8,7 @@ import nbformat
 import numpy as np
 import pytest
 from nbclient import NotebookClient
+from scipy.spatial.distance import pdist
 
 import dcmodel as dc
 
@@ -77,13 +78,70 @@ def global_optimum(reports, **_):
     assert [report.optimality for report in reports.values()] == ["global", "local"]
 
 
+def circle_packing(result, centres, radii, **_):
+    assert certified(result)
+    gaps = pdist(result[centres]) - pdist(radii[:, None], lambda a, b: a[0] + b[0])
+    assert gaps.min() == pytest.approx(0, abs=1e-9)
+
+
+def boolean_least_squares(result, x, errors, **_):
+    assert certified(result)
+    assert np.abs(result[x]) == pytest.approx(1, abs=1e-9)
+    assert errors[1] < errors[0]
+
+
+def path_planning(result, x, obstacles, **_):
+    assert certified(result)
+    room = [np.linalg.norm(result[x] - c, axis=1) - r for c, r in obstacles]
+    assert np.min(room) == pytest.approx(0, abs=1e-9)
+
+
+def collision_avoidance(result, gaps, **_):
+    assert certified(result)
+    assert np.min(gaps) == pytest.approx(1.5, abs=1e-9)
+
+
+def phase_retrieval(found, signal, **_):
+    assert found == pytest.approx(signal, abs=1e-9)
+
+
+def filter_design(result, response, decibels, **_):
+    assert certified(result)
+    assert response[128:].max() < decibels + 0.1 < -25
+
+
+def sparse_singular_vectors(path, sizes, least, **_):
+    assert certified(*path)
+    assert sizes[0] < sizes[-1]
+    assert path.objectives[-1] == pytest.approx(least)
+
+
+def covariance_estimation(result, errors, **_):
+    assert certified(result)
+    assert errors[1] < errors[0]
+
+
+def sector_portfolio(result, w, sectors, **_):
+    assert certified(result)
+    held = result[w] != 0
+    assert np.bincount(sectors[held]).max() == 2
+    assert result[w][held].min() >= 0.12 - 1e-9
+
+
+def low_rank_completion(result, errors, **_):
+    assert certified(result)
+    assert errors[1] < 1e-6 < 0.1 < errors[0]
+
+
 # Each takes the variables of the script that it is named after.
 CLAIMS = {
     claim.__name__: claim
     for claim in (
         *(quickstart, critical_point, sign_restricted_path, portfolio, fused_mcp),
         *(compressed_sensing, monotone_quantiles, new_penalty, two_means, max_affine),
-        global_optimum,
+        *(circle_packing, boolean_least_squares, path_planning, collision_avoidance),
+        *(phase_retrieval, filter_design, sparse_singular_vectors, sector_portfolio),
+        *(covariance_estimation, low_rank_completion, global_optimum),
     )
 } | {"two_variables": critical_point}
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from dcmodel.arrays import Array
+from dcmodel.check.ranks import are_equal, rank_terms
 from dcmodel.graph.atoms import Largest, Norm
 from dcmodel.graph.linear import Block, Linear
 from dcmodel.problem.problem import Problem
-from dcmodel.tolerances import ROUNDING, TIE
+from dcmodel.tolerances import FEASIBLE, ROUNDING, TIE
 
 
 def convex_remainder(problem: Problem, x: Array) -> Problem | None:
@@ -17,21 +18,29 @@ def convex_remainder(problem: Problem, x: Array) -> Problem | None:
     if not problem.gamma or not penalty.declared.blocks:
         return relaxed
     part = penalty.declared.scaled(problem.gamma)
+    tolerance = 100 * ROUNDING
     if not penalty.nonneg:
         # It may be a difference of norms, some of which were given as the loss.
-        terms = [_as_norm(block) for block in part.blocks]
-        if terms[0] is None:
+        if (shared := rank_terms(problem, part)) is not None:
+            tolerance = FEASIBLE  # no Newton step makes a singular value exactly 0
+        elif (shared := _norm_terms(problem, part)) is None:
             return None
-        z = terms[0][0]
-        shared = [b for b in problem.loss.blocks if _is_norm_of(_as_norm(b), z)]
         part = Linear([*part.blocks, *shared], np.zeros(1))
-        if not _is_nonnegative(part, z):
-            return None
         others = [block for block in problem.loss.blocks if block not in shared]
         relaxed = replace(relaxed, loss=Linear(others, problem.loss.offset))
     point = problem.at(x)
-    is_zero = point.value(part)[0] <= 100 * ROUNDING * point.magnitude(part)[0]
+    is_zero = point.value(part)[0] <= tolerance * point.magnitude(part)[0]
     return relaxed if is_zero else None
+
+
+def _norm_terms(problem: Problem, penalty: Linear) -> list[Block] | None:
+    """The terms of the loss, if any, with which the penalty is never negative."""
+    if (first := _as_norm(penalty.blocks[0])) is None:
+        return None
+    z = first[0]
+    shared = [b for b in problem.loss.blocks if _is_norm_of(_as_norm(b), z)]
+    whole = Linear([*penalty.blocks, *shared], np.zeros(1))
+    return shared if _is_nonnegative(whole, z) else None
 
 
 type _Term = tuple[Linear, Array, float]
@@ -55,12 +64,7 @@ def _as_norm(block: Block) -> _Term | None:
 
 
 def _is_norm_of(term: _Term | None, z: Linear) -> bool:
-    if term is None or (own := term[0]) is z:
-        return term is not None
-    if not (own.is_affine and z.is_affine and np.array_equal(own.offset, z.offset)):
-        return False
-    width = z.blocks[0].source.size
-    return not (own.matrix(width) != z.matrix(width)).nnz
+    return term is not None and are_equal(term[0], z)
 
 
 def _is_nonnegative(function: Linear, z: Linear) -> bool:

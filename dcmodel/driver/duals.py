@@ -21,7 +21,16 @@ from dcmodel.structure.differences import PLAIN
 
 def publish_duals(declaration: Declaration, problem: Problem, result: Result) -> None:
     """They are None unless the point is certified, alike for all pieces."""
-    constraints, certificate = declaration.constraints, result.certificate
+    _solve_for_duals(declaration, problem, result)
+    for batch in declaration.batches:
+        batch.share_dual()
+
+
+def _solve_for_duals(
+    declaration: Declaration, problem: Problem, result: Result
+) -> None:
+    constraints = [batch.constraint for batch in declaration.batches]
+    certificate = result.certificate
     for variable in (v for c in constraints for v in c.dual_variables):
         variable.save_value(None)
     if not constraints or result.status != Status.CONVERGED:
@@ -66,7 +75,7 @@ def _by_constraint(
         own, nonconvex = np.split(nonconvex, [function.expression.size])
         key = id(function.constraint)
         found[key] = found.get(key, 0.0) + function.sign * own
-    return [(c, found[id(c)]) for c in declaration.constraints if isinstance(c, PLAIN)]
+    return [(c, found[id(c)]) for c, _ in declaration.batches if isinstance(c, PLAIN)]
 
 
 def _from_subproblem(declaration: Declaration, problem: Problem, x: Array) -> None:

@@ -68,7 +68,7 @@ from dcmodel.terms.functions import (
     function_of,
 )
 
-_REARRANGEMENTS = (
+REARRANGEMENTS = (
     *(index, special_index, cp.reshape, transpose, Promote, broadcast_to),
     *(Hstack, Vstack, Concatenate, diag_mat, cp.upper_tri, Wrap, cp.conj, cp.real),
 )
@@ -115,7 +115,7 @@ class Compiler:
             return self(e)
         if e.size == 1:
             return self(e).take(np.zeros(prod(shape), int))
-        return self(e).take(np.broadcast_to(_positions(e), shape).ravel())
+        return self(e).take(np.broadcast_to(positions_of(e), shape).ravel())
 
     def _affine(self, e: cp.Expression) -> Linear | None:
         match e:
@@ -136,7 +136,7 @@ class Compiler:
                 return _row_sums(terms, e.size)
             case cp.MulExpression() if max(arg.ndim for arg in e.args) <= 2:
                 return self._product(e)
-            case _ if isinstance(e, _REARRANGEMENTS):
+            case _ if isinstance(e, REARRANGEMENTS):
                 return self._rearrangement(e)
         return self._probed(e) if e.is_atom_affine() else None
 
@@ -144,7 +144,7 @@ class Compiler:
         """Applied to the positions of its arguments, the atom says where each goes."""
         labels, start = [], 0
         for arg in e.args:
-            labels.append(start + _positions(arg))
+            labels.append(start + positions_of(arg))
             start += arg.size
         joined = fuse(stack([self(arg) for arg in e.args]))
         return joined.take(np.ravel(e.numeric(labels)).astype(int))
@@ -183,7 +183,7 @@ class Compiler:
         (term,) = (arg for arg in e.args if not arg.is_constant())
         columns = []
         for entry in range(term.size):
-            unit = 1.0 * (_positions(term) == entry)
+            unit = 1.0 * (positions_of(term) == entry)
             values = [unit if arg is term else dense(arg.value) for arg in e.args]
             columns.append(sp.csc_array(np.reshape(dense(e.numeric(values)), (-1, 1))))
         return self(term).left(sp.hstack(columns, format="csc"))
@@ -231,7 +231,7 @@ class Compiler:
                 terms = self(first).take(_rows(e).ravel()).scaled(sign)
                 return _largest(terms, e.size, getattr(e, "k", 1)).scaled(sign)
             case cp.cummax():
-                return _running_maximum(self(first), _positions(first), e.axis)
+                return _running_maximum(self(first), positions_of(first), e.axis)
             case cp.dotsort():
                 return _sorted_sum(self(first), np.ravel(dense(e.args[1].value)))
             case cp.norm1():
@@ -321,7 +321,7 @@ class Compiler:
 
 def paired_entries(product: cp.MulExpression) -> list[Array]:
     """For each entry of a matrix product, the entries of each factor that it pairs."""
-    left, right = map(_positions, product.args)
+    left, right = map(positions_of, product.args)
     rows, columns = np.atleast_2d(left, right.mT if right.ndim > 1 else right)
     pairs = np.broadcast_arrays(rows[..., None, :], columns[..., None, :, :])
     return [entries.reshape(product.size, -1) for entries in pairs]
@@ -331,7 +331,7 @@ def _is_two_norm(e: cp.Expression) -> bool:
     return isinstance(e, cp.Pnorm) and e.p == 2
 
 
-def _positions(e: cp.Expression) -> Array:
+def positions_of(e: cp.Expression) -> Array:
     return np.arange(e.size).reshape(e.shape)
 
 
@@ -341,7 +341,7 @@ def _transposed(entries: Linear, rows: int) -> Linear:
 
 def _rows(e: cp.Expression) -> Array:
     """For each output of an atom with an axis, the positions that it reduces."""
-    positions = _positions(e.args[0])
+    positions = positions_of(e.args[0])
     if e.axis is not None and positions.ndim:
         axes = np.atleast_1d(e.axis)
         positions = np.moveaxis(positions, axes, range(-len(axes), 0))
@@ -350,7 +350,7 @@ def _rows(e: cp.Expression) -> Array:
 
 def _weighted_rows(mean: cp.GeoMean) -> tuple[Array, tuple[Any, ...]]:
     """`_rows` and the positive weights, which cvxpy lists in Fortran order."""
-    positions, (given, *_) = _positions(mean.args[0]), mean.get_data()
+    positions, (given, *_) = positions_of(mean.args[0]), mean.get_data()
     axes = np.arange(positions.ndim) if mean.axis is None else np.atleast_1d(mean.axis)
     rows = np.moveaxis(positions, axes[::-1], range(-len(axes), 0))
     rows = rows.reshape(mean.size, -1)[:, slice(None) if given is None else given > 0]
@@ -381,7 +381,7 @@ def _row_sums(terms: Linear, size: int) -> Linear:
 
 
 def _traces(entries: Linear, matrices: cp.Expression) -> Linear:
-    diagonals = _positions(matrices).diagonal(axis1=-2, axis2=-1)
+    diagonals = positions_of(matrices).diagonal(axis1=-2, axis2=-1)
     return _row_sums(entries.take(diagonals.ravel()), prod(matrices.shape[:-2]))
 
 

@@ -61,6 +61,9 @@ class Reader:
             replace(region, curved=stack([region.curved, *rows])) if rows else region
         )
         units = natural_units(loss, Problem(*parts, ones, ones).combined, limits)
+        if not declaration.is_balanced:
+            declaration.balance(units)
+            return self.problem()
         self._last = Problem(*parts, units, resolution(loss, len(ones)))
         self._scaled_for = scaled_for
         return self._last

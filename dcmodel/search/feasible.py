@@ -1,8 +1,10 @@
 """From a point of W to one that meets the DC constraints, with a finite objective."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -109,16 +111,23 @@ def _report(problem: Problem, declaration: Declaration, met: list[Array]) -> str
         return excess.sum(), excess
 
     _, excess = min(map(violations, met), key=lambda found: found[0])
-    worst: dict[str, float] = {}
+    members = {id(constraint): alike for constraint, alike in declaration.batches}
+    worst: dict[Any, float] = defaultdict(float)
     for function in (function for group in declaration.nonconvex for function in group):
         own, excess = np.split(excess, [function.expression.size])
-        if own.any():
-            worst[function.label] = max(own.max(), worst.get(function.label, 0.0))
+        typed = members.get(id(function.constraint)) or [f"P(w) <= {function.bound}"]
+        most = own.reshape(len(typed), -1).max(axis=1)
+        for k in np.flatnonzero(most):
+            worst[typed[k]] = max(most[k], worst[typed[k]])
     ranked = sorted(worst, key=worst.__getitem__, reverse=True)
-    lines = [f"\n  {label} by {worst[label]:.6g}" for label in ranked[:_SHOWN]]
+    lines = [f"\n  {_abridged(str(c))} by {worst[c]:.6g}" for c in ranked[:_SHOWN]]
     lines += [f"\n  and {len(ranked) - _SHOWN} more"] * (len(ranked) > _SHOWN)
     return (
         "No feasible point was found. This is no proof that none exists: give a "
         "feasible start, or loosen the constraints. The nearest point met violates"
         + "".join(lines or [" none, but the objective is not finite there."])
     )
+
+
+def _abridged(text: str) -> str:
+    return text if len(text) <= 100 else f"{text[:60]} ... {text[-35:]}"

@@ -1,21 +1,25 @@
 """A model as declared: checked and split once, then compiled on demand."""
 
 from itertools import compress
+from operator import not_
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from dcmodel.arrays import dense
+from dcmodel.arrays import Array, dense
 from dcmodel.errors import ModelError
 from dcmodel.graph.compiler import Compiler
 from dcmodel.graph.linear import Input, Linear
+from dcmodel.graph.point import Evaluation
 from dcmodel.numerics import numerics
 from dcmodel.structure import checks
 from dcmodel.structure.attributes import implicit_constraints
+from dcmodel.structure.batches import batched
 from dcmodel.structure.differences import PLAIN, Difference, grouped
 from dcmodel.structure.internals import domain, reserve_ids
 from dcmodel.structure.layout import Layout
+from dcmodel.structure.products import SizeOf
 from dcmodel.structure.split import split
 from dcmodel.terms.atoms import Folded
 
@@ -40,27 +44,24 @@ class Declaration:
         penalty = checks.scalar_expression(penalty, "penalty")
         self.level = checks.scalar_expression(level, self.level_name)
         self.constraints = checks.constraint_list(constraints)
-        nodes = self._checked_nodes(penalty)
-        is_convex = [not isinstance(c, PLAIN) or c.is_dcp() for c in self.constraints]
-        self.convex = list(compress(self.constraints, is_convex))
+        # The walk refuses oversized trees, so it comes before cvxpy's recursions.
+        typed = checks.nodes_of([self.loss, penalty, self.level, *self.constraints])
+        variables = [node for node in typed if isinstance(node, cp.Variable)]
+        self.batches = batched(self.constraints)
+        rows = [batch.constraint for batch in self.batches]
+        nodes = self._checked_nodes(penalty, rows)
+        is_convex = [not isinstance(c, PLAIN) or c.is_dcp() for c in rows]
+        self.convex = list(compress(rows, is_convex))
         checks.check_convex(self.loss, self.convex)
 
         every = {id(node): node for found in nodes.values() for node in found}.values()
-        variables = [node for node in every if isinstance(node, cp.Variable)]
         if not variables:
             raise ModelError("The model has no variables.")
         self.layout = Layout(variables)
         self.parameters = _parameters(every)
-        self.declared = Difference(penalty, *split(penalty), self.level)
-        self.penalty = self.declared
-        # In groups, each of which becomes one function with many rows.
-        self.nonconvex = grouped(
-            [c for c, kept in zip(self.constraints, is_convex, strict=True) if not kept]
-        )
-        if constrained:
-            zero = cp.Constant(0.0)
-            self.penalty = Difference(zero, zero, zero, [])
-            self.nonconvex.append([self.declared])
+        self._unsplit = penalty, list(compress(rows, map(not_, is_convex)))
+        self.is_balanced = True  # until the split meets a product
+        self._split(self._unknown_size)
         # An atom's domain is part of W.
         rows = self.convex + [c for node in every for c in domain(node)]
         self.convex_rows = rows + [
@@ -70,13 +71,41 @@ class Declaration:
         self._sort_parameters(nodes["loss"], nodes["penalty"])
         self._start_compiler()
 
-    def _checked_nodes(self, penalty: cp.Expression) -> dict[str, list[Any]]:
+    def _split(self, size_of: SizeOf) -> None:
+        penalty, constraints = self._unsplit
+        self.declared = Difference(penalty, *split(penalty, size_of), self.level)
+        self.penalty = self.declared
+        # In groups, each of which becomes one function with many rows.
+        self.nonconvex = grouped(constraints, size_of)
+        if self.constrained:
+            zero = cp.Constant(0.0)
+            self.penalty = Difference(zero, zero, zero, [])
+            self.nonconvex.append([self.declared])
+
+    def _unknown_size(self, factor: cp.Expression) -> Array:
+        self.is_balanced = False
+        return np.ones(factor.shape)
+
+    def balance(self, units: Array) -> None:
+        """Split again, with the factors of each product scaled to be alike in size."""
+        typical = Evaluation(units)
+
+        def size_of(factor: cp.Expression) -> Array:
+            sizes = typical.magnitude(self.compile(factor)).reshape(factor.shape)
+            return np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0)
+
+        self._split(size_of)
+        self.is_balanced = True
+
+    def _checked_nodes(
+        self, penalty: cp.Expression, rows: list[cp.Constraint]
+    ) -> dict[str, list[Any]]:
         """The nodes of each part of the model, once it is known to be well formed."""
         roots = {
             "loss": [self.loss],
             "penalty": [penalty],
             self.level_name: [self.level],
-            "constraints": self.constraints,
+            "constraints": rows,
         }
         nodes = {role: checks.nodes_of(trees) for role, trees in roots.items()}
         for role, found in nodes.items():

@@ -8,6 +8,7 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 
 from dcmodel.errors import ModelError
 from dcmodel.structure.checks import nodes_of
+from dcmodel.structure.products import SizeOf
 from dcmodel.structure.split import split
 from dcmodel.terms.atoms import NumericAtom, without_cone_form
 
@@ -31,20 +32,17 @@ class Difference:
     constraint: Any = None
     sign: int = 1
 
-    @property
-    def label(self) -> str:
-        text = (
-            f"P(w) <= {self.bound}" if self.constraint is None else str(self.constraint)
-        )
-        return text if len(text) <= 100 else f"{text[:60]} ... {text[-35:]}"
 
-
-def grouped(constraints: list[Any]) -> list[list[Difference]]:
+def grouped(constraints: list[Any], size_of: SizeOf) -> list[list[Difference]]:
     """Each sparsity constraint alone, for exact zeros; then all the rest as one."""
     sparse = [c for c in constraints if _is_sparsity(c)]
     apart = set(map(id, sparse if len(sparse) <= _MOST_APART else ()))
-    rest = [f for c in constraints if id(c) not in apart for f in _differences(c)]
-    return [[_budget(c)] for c in constraints if id(c) in apart] + [rest] * bool(rest)
+    rest = [
+        f for c in constraints if id(c) not in apart for f in _differences(c, size_of)
+    ]
+    return [[_budget(c, size_of)] for c in constraints if id(c) in apart] + [
+        rest
+    ] * bool(rest)
 
 
 def _is_sparsity(constraint: Any) -> bool:
@@ -54,16 +52,16 @@ def _is_sparsity(constraint: Any) -> bool:
     return any(isinstance(node, kinds) for node in nodes_of(constraint.args[:1]))
 
 
-def _budget(constraint: Inequality) -> Difference:
+def _budget(constraint: Inequality, size_of: SizeOf) -> Difference:
     left, right = constraint.args
     if not right.is_constant():
-        return _differences(constraint)[0]
-    return Difference(left, *split(left), right, constraint)
+        return _differences(constraint, size_of)[0]
+    return Difference(left, *split(left, size_of), right, constraint)
 
 
-def _differences(constraint: Any) -> list[Difference]:
+def _differences(constraint: Any, size_of: SizeOf) -> list[Difference]:
     e = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr
-    g, h, assumed = split(e)
+    g, h, assumed = split(e, size_of)
     found = [Difference(e, g, h, assumed, None, constraint)]
     if isinstance(constraint, Equality | Zero):
         if (culprit := without_cone_form(h)) is not None:

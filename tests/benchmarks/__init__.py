@@ -17,6 +17,8 @@ SUITES = (
     "estimators",
     "selection",
     "eigen",
+    "programs",
+    "verdicts",
 )
 
 
