@@ -7,8 +7,8 @@ import numpy as np
 import dcmodel as dc
 
 rng = np.random.default_rng(0)
-A, sent = rng.standard_normal((24, 24)), rng.choice([-1, 1], 24)
-y = A @ sent + rng.standard_normal(24)
+A, sent = rng.standard_normal((28, 24)), rng.choice([-1, 1], 24)
+y = A @ sent + 1.5 * rng.standard_normal(28)
 
 x = cp.Variable(24)
 result = dc.Model(cp.sum_squares(A @ x - y), 0, [cp.square(x) == 1]).solve()

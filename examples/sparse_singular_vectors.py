@@ -6,11 +6,11 @@ import numpy as np
 
 import dcmodel as dc
 
-A = np.random.default_rng(0).standard_normal((15, 15))
+A = np.random.default_rng(0).standard_normal((10, 10))
 
-x, bound = cp.Variable(15), cp.Parameter(name="bound")
+x, bound = cp.Variable(10), cp.Parameter(name="bound")
 model = dc.Model(cp.norm(A @ x), 0, [cp.norm(x) == 1, cp.norm1(x) <= bound])
-path = model.path(bound, np.linspace(1.2, 3.4, 8))
+path = model.path(bound, np.linspace(1.2, 3, 6))
 
 sizes, least = np.count_nonzero(path[x], axis=1), np.linalg.svdvals(A)[-1]
 print(path)

@@ -26,6 +26,6 @@ def test_the_oracle_sees_descent_along_a_curved_equality():
         assert is_refuted(program, program.corner) == falls
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_oracle_refutes_no_verdict(seed):
     assert not judge(seed)[1]

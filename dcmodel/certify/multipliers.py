@@ -143,7 +143,7 @@ class _Kinks:
 
     def __init__(self, t: Tangent, size: int) -> None:
         self.t, self.are_simple = t, False
-        if t.inner.nnz or (t.take > 1).any() or (t.sizes[t.take > 0] > 2).any():
+        if t.inner.nnz or (t.take > 1).any() or (t.sizes[t.take > 0] != 2).any():
             return
         rows = t.rows.toarray() if t.candidates * size <= _SMALL else t.rows
         self.is_pair = t.take[t.owner] == 1

@@ -79,7 +79,7 @@ def _evidence(test: FirstOrder, duals: Multipliers | None) -> Evidence:
         if (inward := verifier.infinite_descent).any():
             piece = verifier.pieces.steepest(inward)
             return Evidence("infinite slope", np.inf, None, piece, inward)
-        return subproblem_test(work, verifier)
+        return test.loss_minimum() or subproblem_test(work, verifier)
     evidence = test.evidence(duals)
     # First-order tests leave out the other cones, so there they may pass but not fail.
     if evidence.witness is not None or not work.problem.region.cones:

@@ -20,7 +20,7 @@ from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import FEASIBLE, NEAR, TIE
 
 # All in the scaled problem, where the objective and each row are about 1.
-_FIRST_PRICE = 0.1  # low, so that the objective leads at first
+_FIRST_PRICE = 0.01  # low, so that the objective leads at first
 _LAST_PRICE = 1e6
 _RISE = 2.0
 _PROXIMAL = 1e-3  # it keeps a subproblem bounded while the prices are too low
@@ -62,7 +62,7 @@ class Elastic(Backend):
         # From a feasible point it must end no higher, and high prices ensure that.
         prices, value = self._prices, work.value(x)
         if len(prices) != len(problem.opposite):
-            prices = np.full(len(problem.opposite), 10 * _FIRST_PRICE)
+            prices = np.ones(len(problem.opposite))
         for factor in (1.0, 30.0, 1000.0):
             y = self._descend(work, piece, factor * prices)
             if problem.is_feasible(y) and work.value(y) <= value + FEASIBLE * abs(
