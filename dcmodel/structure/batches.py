@@ -6,7 +6,7 @@ compared by a plain walk, and only the vector constraint is analysed.
 
 import pickle
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cache
 from math import prod
@@ -86,9 +86,11 @@ def batched(constraints: Sequence[cp.Constraint]) -> list[Batch]:
     return found
 
 
-@cache
-def _role(kind: type) -> str | None:
+def _role_of_type(kind: Any) -> str | None:
     return next((r for r, kinds in _ROLES.items() if issubclass(kind, kinds)), None)
+
+
+_role: Callable[[type], str | None] = cache(_role_of_type)
 
 
 def _leaf(e: Any) -> Any:
@@ -97,7 +99,7 @@ def _leaf(e: Any) -> Any:
     return inner if _role(type(inner)) == "leaf" else None
 
 
-def _form(e: Any) -> Hashable:
+def _form(e: Any) -> tuple[Any, ...]:
     """All about e but its numbers, short of their signs, and which entries it reads."""
     role, shape = _role(type(e)), e.shape
     if role in (None, "claim") or not 0 < prod(shape) <= _SMALL:
