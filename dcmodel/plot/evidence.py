@@ -20,7 +20,8 @@ def certificate(model: BaseModel, point: Any, *, ax: Axes | None = None) -> Axes
 
     The point is stationary exactly when every bar has length 0. The title gives the
     verdict and the largest entries of any descent direction. Of more than 12 pieces,
-    the first are drawn, and the one that the direction descends on.
+    the first are drawn, and the one that the direction descends on. Under nonconvex
+    constraints a bar is the gain of a step, which may follow their curve.
 
     Parameters
     ----------
@@ -35,7 +36,8 @@ def certificate(model: BaseModel, point: Any, *, ax: Axes | None = None) -> Axes
     probe, found = Probe(model), model.certify(point)
     feasible = found.verdict != Verdict.INFEASIBLE
     pieces = probe.pieces(point, 0.0, _PIECES, found.direction) if feasible else []
-    gains = model.objective(point) - np.array([probe.minimum(p)[1] for p in pieces])
+    reached = np.array([probe.minimum(piece)[1] for piece in pieces])
+    gains = probe.sense * (model.objective(point) - reached)
     longest = gains[np.isfinite(gains)].max(initial=0.0)
     # Rounding must not be magnified into a bar.
     noise = np.inf if found.verdict == Verdict.STATIONARY else 1e-6 * longest
@@ -49,7 +51,8 @@ def certificate(model: BaseModel, point: Any, *, ax: Axes | None = None) -> Axes
     ax.plot(gains[gains == 0], rows[gains == 0], "o", color="tab:green", clip_on=False)
     ax.set_yticks(rows, map(label, pieces), fontsize="small")
     ax.set(xlim=(0, 1.3 * longest), ylim=(max(len(rows), 1) - 0.5, -0.5))
-    ax.set_xlabel("decrease offered by the piece's subproblem")
+    change = "decrease" if probe.sense > 0 else "increase"
+    ax.set_xlabel(f"{change} offered by the piece")
     title = str(found.verdict)
     if feasible and len(pieces) < found.active_pieces:
         title += f" ({len(pieces)} of {counted(found.active_pieces)} pieces shown)"
@@ -70,4 +73,4 @@ def _direction(probe: Probe, step: Array) -> str:
     entries = np.sort(largest_entries(moving, _ENTRIES))
     moves = [f"{probe.name(entry)} {step[entry]:+.3g}" for entry in entries]
     more = ["…"] if np.count_nonzero(moving) > _ENTRIES else []
-    return "descent: " + ", ".join(moves + more)
+    return ("descent: " if probe.sense > 0 else "ascent: ") + ", ".join(moves + more)

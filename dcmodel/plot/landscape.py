@@ -1,17 +1,19 @@
 """An objective of one or two entries, with W, the iterates and the majorants."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from scipy.ndimage import morphological_gradient
 
 from dcmodel.arrays import Array
 from dcmodel.errors import ModelError
 from dcmodel.model import BaseModel
 from dcmodel.pieces.active import Piece
 from dcmodel.plot.canvas import DESCENT, PIECES, axes, intervals, label, legend
-from dcmodel.plot.probe import Probe, linearised, tabulate
+from dcmodel.plot.probe import Probe, tabulate
 from dcmodel.results import Result
 
 _POINTS = {1: 401, 2: 81}  # along each axis
@@ -31,8 +33,8 @@ def objective(
 
     Each piece i active at `at` has a convex majorant ℓ + γ(g - hᵢ linearised), which
     lies above Z and touches it there. With one entry, the majorants are drawn. With
-    two, each is outlined where it is below Z(at); for a `ConstrainedModel`, where
-    g - hᵢ linearised is below β. A triangle marks the solution of each subproblem.
+    two, each is outlined where it is below Z(at); or, under nonconvex constraints,
+    where they hold with each h linearised. A triangle marks where each piece leads.
 
     Parameters
     ----------
@@ -83,13 +85,10 @@ class _View(NamedTuple):
     grid: Array
     Z: Array
 
-    def majorant(self, piece: Piece) -> Array:
-        """What the piece puts in the place of Z or, under a budget, of P."""
-        probe = self.probe
-        gap = tabulate(probe.h, self.grid) - linearised(piece, self.grid)
-        if probe.beta is None:
-            return self.Z + probe.gamma * gap
-        return tabulate(probe.penalty, self.grid) + gap
+    def subproblem(self, piece: Piece) -> Array:
+        """Its objective and its greatest DC constraint, each over the grid."""
+        values = tabulate(partial(self.probe.subproblem, piece), self.grid)
+        return np.moveaxis(values, -1, 0)
 
 
 class _Curve(_View):
@@ -101,9 +100,8 @@ class _Curve(_View):
         ax.fill_between(t, 0, 1, where=outside > 0, transform=band, **_OUTSIDE)
 
     def draw_piece(self, piece: Piece, colour: str) -> None:
-        curve, beta = self.majorant(piece), self.probe.beta
-        if beta is not None:
-            curve = np.where(curve <= beta, self.Z, np.nan)
+        majorant, excess = self.subproblem(piece)
+        curve = np.where(excess <= 0, majorant, np.nan)
         self.ax.plot(self.grid, curve, color=colour, lw=1.5, label=label(piece))
 
     def place(self, x: Array, value: float | None = None) -> Array:
@@ -113,8 +111,9 @@ class _Curve(_View):
 class _Map(_View):
     def draw(self, outside: Array) -> None:
         ax, (X, Y) = self.ax, np.moveaxis(self.grid, -1, 0)
-        # Levels crowd near the minimum, where the interest is.
+        # Levels crowd near the optimum, where the interest is.
         shares = np.linspace(0.06, 1, 16) ** 2
+        shares = shares if self.probe.sense > 0 else 1 - shares
         levels = np.unique(np.quantile(self.Z[np.isfinite(self.Z)], shares))
         ax.contour(X, Y, self.Z, levels, colors="0.65", linewidths=0.7, linestyles="-")
         if (outside > 0).any():
@@ -123,14 +122,14 @@ class _Map(_View):
         ax.set(ylabel=self.probe.name(1), ylim=Y[[0, -1], 0])
 
     def draw_piece(self, piece: Piece, colour: str) -> None:
-        ax, probe, surface = self.ax, self.probe, self.majorant(piece)
-        level = probe.objective(piece.anchor) if probe.beta is None else probe.beta
-        if (least := np.nanmin(surface)) < level:
+        ax, probe = self.ax, self.probe
+        majorant, surface = self.subproblem(piece)
+        if not probe.is_constrained:
+            surface = probe.sense * (majorant - probe.objective(piece.anchor))
+        if (least := np.nanmin(surface)) < 0:
             X, Y = np.moveaxis(self.grid, -1, 0)
-            ax.contourf(
-                X, Y, surface, [2 * least - level, level], colors=colour, alpha=0.2
-            )
-            ax.contour(X, Y, surface, [level], colors=colour, linestyles="-")
+            ax.contourf(X, Y, surface, [2 * least, 0], colors=colour, alpha=0.2)
+            ax.contour(X, Y, surface, [0], colors=colour, linestyles="-")
         ax.plot([], [], color=colour, label=label(piece))
 
     def place(self, x: Array, value: float | None = None) -> Array:
@@ -146,13 +145,15 @@ def _draw_pieces(view: _Curve | _Map, at: Any, eps: float) -> None:
         x, value = probe.minimum(piece)
         if x is not None:  # several pieces may share a solution, so sizes differ
             ax.plot(*view.place(x, value), "v", color=colour, ms=max(15 - 2 * k, 5))
-    ax.plot([], [], "v", color="0.3", label="subproblem's solution")
+    reached = "step on the piece" if probe.is_constrained else "subproblem's solution"
+    ax.plot([], [], "v", color="0.3", label=reached)
     ax.plot(*here, "o", color="white", mec="black", zorder=4, label=certificate.verdict)
     if certificate.better_point is not None:
         there = view.place(probe.flatten(certificate.better_point))
         arrow = {"arrowstyle": "-|>", "color": DESCENT, "lw": 2}
         ax.annotate("", tuple(there), tuple(here), arrowprops=arrow)
-        ax.plot([], [], color=DESCENT, lw=2, label="descent")
+        way = "descent" if probe.sense > 0 else "ascent"
+        ax.plot([], [], color=DESCENT, lw=2, label=way)
 
 
 def _outside(probe: Probe, grid: Array) -> Array:
@@ -160,9 +161,6 @@ def _outside(probe: Probe, grid: Array) -> Array:
     outside = np.full(grid.shape[:-1], -np.inf)
     for excess in np.moveaxis(tabulate(probe.violations, grid), -1, 0):
         if np.isfinite(excess).all() and excess.min() > -1e-9 * excess.max():
-            cell = max(
-                np.abs(np.diff(excess, axis=k)).max() for k in range(excess.ndim)
-            )
-            excess = excess - cell
+            excess = excess - morphological_gradient(excess, 3) / 2
         outside = np.fmax(outside, excess)
     return outside

@@ -22,13 +22,13 @@ class Probe:
 
     def __init__(self, model: BaseModel) -> None:
         self.model, self._problem = model, model._problem()
-        problem = self._problem
-        self.gamma, self.beta = (
-            problem.gamma,
-            problem.budget.beta if problem.budget else None,
-        )
-        self.size, self.flatten = problem.size, problem.layout.flatten
-        self.objective, self.penalty = problem.objective, problem.combined.value
+        self.sense = model._declaration.sense  # -1 if the user maximises
+        self.size, self.flatten = self._problem.size, self._problem.layout.flatten
+        self.is_constrained = bool(self._problem.constraints)
+
+    def objective(self, x: Array) -> float:
+        """In the user's own sense."""
+        return self.sense * self._problem.objective(x)
 
     def name(self, entry: int) -> str:
         """An entry of x as the user would write it, such as "w[3]"."""
@@ -41,20 +41,32 @@ class Probe:
         return f"{name}[{index}]" if index else name
 
     def h(self, x: Array) -> float:
-        return float(Evaluation(x).value(self._problem.combined.h)[0])
+        return float(Evaluation(x).value(self._problem.penalty.h)[0])
 
     def violations(self, x: Array) -> Array:
-        """For each constraint and the budget, a number that is <= 0 if it holds."""
+        """For each row of each constraint, a number that is <= 0 if it holds."""
         region, point = self._problem.region, Evaluation(x)
         rows, equal = region.rows
         excess = point.value(rows)
         parts: list[Any] = [region.lower - x, x - region.upper]
         parts.append(np.where(equal, np.abs(excess), excess))
-        if self.beta is not None:
-            parts.append([self.penalty(x) - self.beta])
+        for constraint in self._problem.constraints:
+            excess = constraint.values(point)
+            parts.append(np.maximum(excess, excess[constraint.opposite]))
         if region.cones:
             parts.append([0.5 - region.contains(self._problem.at(x))])
         return np.concatenate(parts)
+
+    def subproblem(self, piece: Piece, x: Array) -> tuple[float, float]:
+        """At x, the piece's convex objective, and its greatest convex constraint."""
+        problem, point = self._problem, Evaluation(x)
+        own, *gaps = (
+            point.value(part.source.penalty.h) - part.constant - part.slope @ x
+            for part in piece.parts
+        )
+        pairs = zip(problem.constraints, gaps, strict=True)
+        excess = max(((c.values(point) + gap).max() for c, gap in pairs), default=0.0)
+        return self.objective(x) + self.sense * problem.gamma * own[0], excess
 
     def pieces(self, point: Any, eps: float, most: int, direction: Any) -> list[Piece]:
         """The first few pieces, and among them the one that a direction descends on."""
@@ -63,7 +75,7 @@ class Probe:
         if direction is not None and active.count > len(shown):
             exact = self.model.active_pieces(point)
             worst = exact.steepest(self.flatten(direction))
-            if not any(np.allclose(worst.slope, piece.slope) for piece in shown):
+            if str(worst) not in map(str, shown):
                 shown = [worst, *shown[: most - 1]]
         return shown
 
@@ -71,21 +83,17 @@ class Probe:
     def minimum(self, piece: Piece) -> tuple[Array | None, float]:
         """The solution of a piece's subproblem, if it has one, and its value."""
         convex = self._problem.linearised(piece.slope, piece.constant)
+        descent = Settings().descent(Workspace(convex), Solver())
         try:
-            step = (
-                Settings().descent(Workspace(convex), Solver()).best_step([piece], "")
-            )
+            step = descent.best_step([piece], "step")
         except UnboundedError:
-            return None, -np.inf
-        x = None if step is None else step.x
-        return x, np.nan if x is None else convex.objective(x)
+            return None, -self.sense * np.inf
+        if step is None:
+            return None, np.nan
+        return step.x, self.subproblem(piece, step.x)[0]
 
 
 @np.errstate(all="ignore")
 def tabulate(function: Callable[[Array], Any], grid: Array) -> Array:
     """A function at each point of a grid whose last axis runs over the entries of x."""
     return np.apply_along_axis(function, -1, grid)
-
-
-def linearised(piece: Piece, grid: Array) -> Array:
-    return piece.constant + grid @ piece.slope

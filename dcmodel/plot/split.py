@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from dcmodel.errors import ModelError
 from dcmodel.model import Model
 from dcmodel.plot.canvas import PIECES, axes, intervals, label, legend
-from dcmodel.plot.probe import Probe, linearised, tabulate
+from dcmodel.plot.probe import Probe, tabulate
 
 
 def penalty(
@@ -44,7 +44,7 @@ def penalty(
         )
     ((low, high),) = intervals(limits, 1)
     grid = np.linspace(low, high, 401)[:, None]
-    P, h = tabulate(probe.penalty, grid), tabulate(probe.h, grid)
+    P, h = tabulate(probe.objective, grid), tabulate(probe.h, grid)
     ax = axes(ax)
     ax.plot(grid, P, color="black", lw=2.5, label="P = g − h")
     ax.plot(grid, P + h, color="0.45", ls="--", label="g")
@@ -54,7 +54,7 @@ def penalty(
         ax.set_ylim(bottom - (top - bottom) / 5, top)  # tangents run far below h
         pieces = probe.pieces(at, 0.0, len(PIECES), None)
         for piece, colour in zip(pieces, PIECES, strict=False):
-            tangent = linearised(piece, grid)
+            tangent = piece.constant + grid @ piece.slope
             ax.plot(grid, tangent, color=colour, ls=":", lw=2.5, label=label(piece))
         ax.plot(at, probe.h(probe.flatten(at)), "o", color="0.45")
     ax.set(xlabel=probe.name(0), xlim=(low, high))

@@ -126,6 +126,33 @@ def test_thin_and_curved_sets_show(budget, constraints, inside, outside):
     assert (infeasible(inside), infeasible(outside)) == (0, 1)
 
 
+def test_several_nonconvex_constraints_show_with_the_set_that_a_piece_allows():
+    w = cp.Variable(2)
+    model = dc.Model(near(w, 0), dc.mcp(w, 0.1), [cp.norm(w) >= 1, cp.abs(w[0]) >= 0.5])
+    infeasible, allowed = filled(plot.objective(model, (-2, 2), at=[1, 0]))
+    assert [infeasible(p) for p in [(0.7, 0), (0.2, 1.5), (0.7, 1.5)]] == [1, 1, 0]
+    assert [allowed(p) for p in [(1.2, 1.5), (0.7, 1.5), (-1.5, 0)]] == [1, 0, 0]
+
+
+def test_a_curved_equality_shows_and_offers_a_descent():
+    w = cp.Variable(2)
+    model = dc.Model(w[0], constraints=[cp.sum_squares(w) == 1])
+    (infeasible,) = filled(plot.objective(model, (-2, 2)))
+    assert [infeasible(p) for p in [(0.6, 0.8), (0.5, 0.7), (0.7, 0.9)]] == [0, 1, 1]
+    assert plot.certificate(model, [0, 1]).patches[0].get_width() > 0.1
+
+
+def test_a_maximised_objective_is_drawn_in_its_own_sense():
+    t = cp.Variable()
+    model = dc.Model.from_problem(cp.Problem(cp.Maximize(cp.abs(t) - cp.square(t))))
+    drawn = curves(plot.objective(model, (-1, 1), at=0))
+    grid, Z = drawn["objective"]
+    assert np.allclose(Z, abs(grid) - grid**2)
+    assert drawn["sign + at {0}"][1] == pytest.approx(grid - grid**2)
+    bars = plot.certificate(model, 0).patches
+    assert [bar.get_width() for bar in bars] == pytest.approx([0.25, 0.25])
+
+
 def test_a_certificate_has_a_bar_for_each_pieces_decrease():
     w = cp.Variable(3, name="w")
     model = dc.Model(near(w, [3, 0.5, 0]), dc.k_sparsity(w, 2))
