@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -319,7 +320,8 @@ class BaseModel:
         problem = self._problem()
         x = problem.layout.flatten(point)
         proved = bounds_of(point, self._declaration)
-        return guarantees(problem, x, hessian_bound, proved)
+        report = guarantees(problem, x, hessian_bound, proved)
+        return replace(report, negated=self._declaration.sense < 0)
 
     @numerics()
     def active_pieces(self, point: Any, eps: float = 0.0) -> ActivePieces:

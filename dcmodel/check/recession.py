@@ -9,7 +9,7 @@ from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.region import is_in_cone
-from dcmodel.tolerances import FEASIBLE, GROWN, ROUNDING, TIE
+from dcmodel.tolerances import FEASIBLE, GROWN, NEAR, ROUNDING, TIE
 
 _DISTANCE = 1e100  # in units: where every function has reached its last slope
 _FALL = 1e60  # times the objective's size; only a slope that does not fade gets so far
@@ -54,8 +54,11 @@ def is_on_asymptote(problem: Problem, x: Array) -> bool:
     if not grown.any() or all(atom.polyhedral for atom in atoms_in(problem.convex)):
         return False
     nearer = x - (1 - 1 / GROWN) * grown
-    has_fallen = problem.value(x) + problem.rounding(x) < problem.value(nearer)
-    return has_fallen and keeps_falling(problem, x, grown)
+    value, rounding = problem.value(x), problem.rounding(x)
+    has_fallen = value + rounding < problem.value(nearer)
+    # Where huge terms cancel, as in √(t² + 1) - t, rounding hides the fall.
+    is_hidden = rounding > NEAR * (abs(value) + abs(problem.value(x - grown)))
+    return (has_fallen or is_hidden) and keeps_falling(problem, x, grown)
 
 
 def keeps_falling(problem: Problem, x: Array, direction: Array) -> bool:

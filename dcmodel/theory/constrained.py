@@ -6,6 +6,7 @@ the feasible set and equals it at w*, so what is proved of it holds of Z too.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.problem.penalty import Penalty
-from dcmodel.problem.problem import Problem
+from dcmodel.problem.problem import Constraint, Problem
 from dcmodel.results import Certificate
 from dcmodel.theory import minimisers, pointwise
 from dcmodel.theory.facts import Facts, budget_multiplier
@@ -85,11 +86,21 @@ def _multipliers(
     problem: Problem, x: Array, certificate: Certificate
 ) -> Iterator[list[Array]]:
     """Guesses, with an array for each constraint. None of them need be right."""
-    if not (budget := problem.budget):
-        yield [np.zeros(constraint.size) for constraint in problem.constraints]
-        return
-    # Where P is least, any larger γ serves too, and gives the sharper bound.
-    is_least = budget.beta == PenaltyForm(problem.penalised(0.0)).floor
-    for gamma in budget_multiplier(problem, x), max(certificate.multipliers or [0.0]):
-        if 0 < gamma < np.inf:
-            yield [np.array([_HEAVIER * gamma if is_least else gamma])]
+    ends = np.cumsum([constraint.size for constraint in problem.constraints])
+    guesses: list[Any] = (
+        [certificate.duals.rows[-ends[-1] :]] if certificate.duals else []
+    )
+    if problem.budget:  # whose pieces may each have a multiplier of their own
+        largest = max(certificate.multipliers, default=0.0)
+        guesses += budget_multiplier(problem, x), largest
+    # At the least value of a penalty any larger γ serves too, and proves more.
+    factors = [_HEAVIER if _is_least(problem, c) else 1 for c in problem.constraints]
+    for guess in map(np.atleast_1d, [*guesses, np.zeros(ends[-1])]):
+        if np.isfinite(guess).all() and (guess.any() or not problem.budget):
+            parts = np.split(np.maximum(guess, 0.0), ends[:-1])
+            yield [factor * part for factor, part in zip(factors, parts, strict=True)]
+
+
+def _is_least(problem: Problem, constraint: Constraint) -> bool:
+    alone = replace(problem, penalty=constraint.penalty)
+    return constraint.size == 1 and constraint.beta == PenaltyForm(alone).floor

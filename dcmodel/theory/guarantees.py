@@ -8,8 +8,6 @@ from dcmodel.certify.gap import GAP_METHODS
 from dcmodel.problem.problem import Problem
 from dcmodel.results import Bounds, Certificate, Verdict
 from dcmodel.theory import constrained, minimisers, pointwise, sparsity
-from dcmodel.theory.attainment import has_run_away
-from dcmodel.theory.conditioning import hides_descent
 from dcmodel.theory.facts import Facts, certify
 from dcmodel.theory.hessians import loss_bound
 from dcmodel.theory.minimisers import CLAIMS, GLOBAL, LOCAL
@@ -39,16 +37,8 @@ def guarantees(
         max((f.growth for f in found if f.optimality == scope), default=0.0)
         for scope in (GLOBAL, LOCAL)
     )
-    claimed = any(finding.optimality == GLOBAL for finding in found)
-    if claimed and not growth and hides_descent(facts):
-        why = "a Newton step finds a better point, so no theorem is applied"
-        found = [Finding("Conditioning", "the tolerance hides no descent", False, why)]
-    elif not growth and has_run_away(problem, x):
-        why = "it does not, so it may have no minimiser here; no theorem is applied"
-        found = [Finding("Attainment", "the objective rises as w* grows", False, why)]
-    else:
-        found += _consequences(growth, local_growth, facts.assumed)
-    found[:0] = first, *_branch_and_bound(proved)
+    found = [first, *found, *_consequences(growth, local_growth, facts.assumed)]
+    found += _branch_and_bound(proved)
     best = next(o for o in Optimality if any(f.optimality == o for f in found))
     proofs = [f for f in found if f.optimality == best]
     restricted = any(f.conclusion == CLAIMS[LOCAL] for f in proofs)

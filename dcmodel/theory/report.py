@@ -134,6 +134,8 @@ class Guarantees(Summary):
     constants : Constants or None
         None if the point is not certified.
     certificate : Certificate
+    negated : bool
+        Whether the model maximises. The findings are then about minus its objective.
     """
 
     optimality: Optimality
@@ -143,6 +145,7 @@ class Guarantees(Summary):
     assumed: bool = False
     growth: float = 0.0
     restricted_set: str | None = None
+    negated: bool = False
 
     @property
     def unique(self) -> bool:
@@ -167,6 +170,10 @@ class Guarantees(Summary):
         rows = [finding._row() for finding in sorted(self, key=lambda f: not f.holds)]
         if self.restricted_set:
             rows.insert(0, ("best among", self.restricted_set))
+        if self.negated:
+            rows.insert(
+                0, ("objective", "negated here, so a minimiser maximises yours")
+            )
         return title + ", assuming hessian_bound" * self.assumed, rows
 
 

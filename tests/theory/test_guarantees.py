@@ -197,6 +197,30 @@ def test_an_uncertified_point_gets_no_claim(point):
     assert [finding.holds for finding in report] == [False]
 
 
+def test_the_lagrangian_proves_optimality_under_nonconvex_constraints():
+    w = cp.Variable(2)
+    outside = dc.Model(near(w, [0.5, 0]), constraints=[cp.sum_squares(w) >= 1])
+    assert outside.guarantees([1, 0]).optimality == "global"
+    assert outside.guarantees([-1, 0]).optimality == "stationary"  # a saddle
+    both = dc.Model(near(w, [3, 1]), dc.scad(w, 0.1), [dc.k_sparsity(w, 1) <= 0])
+    assert both.guarantees([3, 0]).optimality == "global"
+    assert both.guarantees([0, 1]).optimality == "local"
+    assert both.gamma_advice().global_below < 0
+
+
+def test_a_slack_constraint_does_not_make_a_point_global():
+    w = cp.Variable(1)
+    model = dc.Model(near(w, [2.9]), 3 * dc.capped_l1(w, 1), [cp.square(w + 5) >= 1])
+    assert model.guarantees([0]).optimality == "local"
+
+
+def test_the_report_says_when_the_objective_is_negated():
+    t = cp.Variable()
+    report = dc.Model.from_problem(cp.Problem(cp.Maximize(-cp.square(t)))).guarantees(0)
+    assert report.optimality == "global"
+    assert "maximises" in repr(report)
+
+
 def test_sampled_constants_prove_nothing():
     w = cp.Variable(2)
     own = dc.folded_concave(w, np.arctan, lambda t: 1 / (1 + t**2))

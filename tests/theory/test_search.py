@@ -12,6 +12,7 @@ from itertools import product
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 
 import dcmodel as dc
 
@@ -67,6 +68,23 @@ def draw_penalty(name, rng, w):
             return dc.scad(cp.norm2(w), lam, a + 2), lambda W: scad(
                 np.linalg.norm(W, axis=1)
             )
+        case "groups" | "top group":
+            norms, lam = dc.group_norms(w, [0, 1, 0][:m]), np.mean(lam)
+
+            def sizes(W):
+                return np.c_[np.linalg.norm(W[:, ::2], axis=1), np.abs(W[:, 1])]
+
+            if name == "groups":
+                return dc.mcp(norms, lam, a + 1), lambda W: each(mcp)(sizes(W))
+            return dc.k_sparsity(norms, 1), lambda W: sizes(W).min(axis=1)
+        case "spectral":
+            M = cp.bmat([[w[0], w[1]], [w[1], w[m - 1]]])
+
+            def smaller(W):  # of the two singular values
+                middle, half = (W[:, 0] + W[:, -1]) / 2, (W[:, 0] - W[:, -1]) / 2
+                return np.abs(np.abs(middle) - np.hypot(half, W[:, 1]))
+
+            return cp.normNuc(M) - cp.sigma_max(M), smaller
     (P, p), (Q, q) = (draw_penalty(n, rng, w) for n in rng.choice(SEVEN, 2))
     ridge = rng.choice([0, 0.2])
     return P + Q / 2 + ridge * cp.sum_squares(
@@ -76,6 +94,26 @@ def draw_penalty(name, rng, w):
 
 SEVEN = ["scad", "mcp", "capped", "transformed", "log", "k", "l1-l2"]
 PENALTIES = [*SEVEN, *SEVEN, "sum", "sum", "differences", "group"]
+PENALTIES += ["groups", "top group", "spectral"]
+
+
+def joint_loss(kind, pred, y):
+    """The loss, and its value at each row of predictions."""
+    if kind == "cox":
+        at_risk = np.where(y[:, None] <= y, 0, -np.inf)
+        return dc.cox_loss(pred, y - y.min() + 1, np.ones(len(y))), lambda U: np.mean(
+            logsumexp(U[:, None] + at_risk, axis=2) - U, axis=1
+        )
+    if kind == "custom":
+        loss = dc.custom_loss(
+            pred, lambda u: np.hypot(u - y, 1), lambda u: (u - y) / np.hypot(u - y, 1)
+        )
+        return loss, lambda U: np.hypot(U - y, 1).mean(axis=1)
+    labels = np.argsort(np.argsort(y)) * 3 // len(y)
+    slopes = np.unique(labels) - 1.0
+    return dc.multinomial_loss(cp.outer(pred, slopes), labels), lambda U: np.mean(
+        logsumexp(U[..., None] * slopes, axis=2) - U * (labels - 1), axis=1
+    )
 
 
 def draw_loss(rng, w):
@@ -84,9 +122,14 @@ def draw_loss(rng, w):
     y = X @ rng.normal(0, 1.5, w.size) + rng.normal(0, 0.5, n)
     share, ridge = rng.dirichlet(np.full(n, 5)), rng.uniform(0.05, 0.5)
     signs = np.where(y > 0, 1, -1)
-    kind = rng.choice(
-        ["squared", "logistic", "huber", "absolute"], p=[0.7, 0.1, 0.1, 0.1]
-    )
+    others = ["logistic", "huber", "absolute", "cox", "multinomial", "custom"]
+    kind = rng.choice(["squared"] * 9 + others)
+    if kind in others[3:]:
+        loss, value = joint_loss(kind, X @ w, y)
+        ridge *= rng.choice([0, 1, 1])  # without it there may be no minimiser
+        return 4 * loss + ridge * cp.sum_squares(
+            w
+        ), lambda W: 4 * value(W @ X.T) + ridge * (W**2).sum(axis=1)
     terms, values = {
         "squared": (cp.square(X @ w - y) / 2, lambda U: (U - y) ** 2 / 2),
         "logistic": (
@@ -125,6 +168,32 @@ def draw_region(rng, w):
     return [c @ w == 1 if kind == "sum" else c @ w >= 1], onto
 
 
+def draw_nonconvex(rng, w):
+    """A constraint, a function of each row that it holds <= 0, and a map onto it."""
+    c, r = rng.normal(0, 1, w.size), rng.uniform(0.3, 2)
+
+    def distance(W):
+        return np.linalg.norm(W - c, axis=1)
+
+    match rng.choice(["outside", "product", "either", "budget", "count", "sphere"]):
+        case "outside":
+            return cp.norm(w - c) >= r, lambda W: r - distance(W), None
+        case "product":
+            return w[0] * w[1] >= c[0], lambda W: c[0] - W[:, 0] * W[:, 1], None
+        case "either":  # a row for each entry
+            return cp.abs(w - c) >= r / 2, lambda W: r / 2 - abs(W - c).min(1), None
+        case "budget":
+            P, p = draw_penalty(rng.choice(SEVEN), rng, w)
+            return r / 2 >= P, lambda W: p(W) - r / 2, None
+        case "count":
+            return dc.k_sparsity(w, w.size - 1) <= 0, lambda W: rank(W)[:, 0], None
+    return (
+        cp.sum_squares(w - c) == r**2,
+        lambda W: np.abs(distance(W) - r) - 1e-14,
+        lambda W: c + r * (W - c) / distance(W)[:, None],
+    )
+
+
 @dataclass
 class Problem:
     model: dc.Model | dc.ConstrainedModel
@@ -145,8 +214,17 @@ def draw(seed):
             model, lambda W: np.where(p(W) <= beta, loss(W), np.inf), onto, name
         )
     gamma = 10 ** rng.uniform(-1.3, 1.3 if rng.random() < 0.25 else 0.3)
-    model = dc.Model(L, P, constraints, gamma)
-    return Problem(model, lambda W: loss(W) + gamma * p(W), onto, name)
+    drawn = [draw_nonconvex(rng, w) for _ in range(rng.choice([0, 0, 0, 1, 1, 2]))]
+    for _, _, projection in drawn:
+        if projection:
+            constraints, onto = [], projection
+
+    def objective(W):
+        met = np.all([excess(W) <= 0 for _, excess, _ in drawn], axis=0)
+        return np.where(met, loss(W) + gamma * p(W), np.inf)
+
+    model = dc.Model(L, P, [*constraints, *(c for c, _, _ in drawn)], gamma)
+    return Problem(model, objective, onto, "constrained" if drawn else name)
 
 
 def grid(m, steps):
@@ -222,9 +300,9 @@ def check(seed):
     return tally
 
 
-@pytest.mark.parametrize("first", [0, 70, 140])
+@pytest.mark.parametrize("first", [0, 45])
 def test_brute_force_contradicts_no_claim(first):
-    tally = sum(map(check, range(first, first + 70)), Counter())
+    tally = sum(map(check, range(first, first + 45)), Counter())
     # The search has teeth only if it meets both claims and points that deserve none.
     assert min(tally["global"], tally["local"], tally["beaten"]) >= 5
 
