@@ -1,5 +1,11 @@
 """What dcmodel raises and warns."""
 
+from contextvars import ContextVar
+
+# Set by a caller that reports uncertified points itself. A warning filter would not do,
+# since all the threads share one.
+UNWARNED = ContextVar("UNWARNED", default=False)
+
 
 class ModelError(ValueError):
     """The declaration, a parameter's value or a point is malformed."""

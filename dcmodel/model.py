@@ -18,7 +18,7 @@ from dcmodel.driver.duals import publish_duals
 from dcmodel.driver.path import follow
 from dcmodel.driver.solve import Driver
 from dcmodel.driver.threshold import zero_threshold
-from dcmodel.errors import ConvergenceWarning, ModelError
+from dcmodel.errors import UNWARNED, ConvergenceWarning, ModelError
 from dcmodel.numerics import numerics
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.pieces.subproblem import subproblem
@@ -488,6 +488,8 @@ def _level(declaration: Declaration) -> Any:
 
 
 def _warn(what: str, result: Result) -> None:
+    if UNWARNED.get():
+        return
     warnings.warn(
         f"{what} ended with status '{result.status}' and verdict "
         f"'{result.certificate.verdict}'. {result.advice}",

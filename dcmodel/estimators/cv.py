@@ -117,9 +117,7 @@ class CrossValidated(Linear):
             )
             for split in splits
         ]
-        # scikit-learn's Parallel carries this filter to the workers.
-        with warnings.catch_warnings(action="ignore", category=dc.ConvergenceWarning):
-            return Parallel(self.n_jobs)(tasks)
+        return Parallel(self.n_jobs)(tasks)
 
     def _record(self, grid: Array, path: Fits, *folds: Fold) -> Fits:
         """Keep the values before the first at which a path separates its samples."""

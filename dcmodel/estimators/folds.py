@@ -10,6 +10,7 @@ import numpy as np
 from joblib import wrap_non_picklable_objects
 
 from dcmodel.arrays import Array
+from dcmodel.errors import UNWARNED
 from dcmodel.estimators.groups import Groups
 from dcmodel.estimators.likelihoods import Cox, Logistic, Multinomial
 from dcmodel.estimators.problem import Fit, problems
@@ -51,7 +52,8 @@ class Job(NamedTuple):
         # Along lam, jumping to a lower objective fits the noise and predicts worse.
         search, paths = estimator._counts, []
         for problem in problems(estimator, samples, self.groups, level):
-            path = problem.path(self.grid, from_zero, search=search, **self.options)
+            with UNWARNED.set(True):
+                path = problem.path(self.grid, from_zero, search=search, **self.options)
             if samples is self.samples:  # A fold's coefficients are never shown.
                 path = list(map(problem.centred, path, self.grid, strict=False))
             paths.append(path)

@@ -1,12 +1,14 @@
 """Cross-validation: the grid, the scores and the choice."""
 
 import cvxpy as cp
+import joblib
 import numpy as np
 import pytest
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import dcmodel as dc
 from dcmodel.estimators import DCClassifier, DCClassifierCV, DCRegressor, DCRegressorCV
+from dcmodel.estimators.grids import choose
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((60, 6)) * [1, 10, 0.1, 1, 3, 1] + 2
@@ -100,6 +102,32 @@ def test_a_path_stops_at_separation_and_still_classifies():
     assert not fit.cv_certified_[-1].any()
 
 
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_on_wide_data_the_grid_stops_before_the_classes_separate(loss):
+    wide = np.c_[X, np.random.default_rng(1).standard_normal((60, 60))]
+    classes = labels if loss == "logistic" else np.where(X[:, 3] > 3, "maybe", labels)
+    fit = DCClassifierCV(lams=20, cv=2, loss=loss, n_jobs=2)
+    with joblib.parallel_config("threading"):
+        fit.fit(wide, classes)
+    assert 1 < len(fit.grid_) == len(fit.coef_path_) == len(fit.cv_scores_) < 20
+    assert fit.certified_[fit.best_index_]
+    assert "separates" in repr(fit.summary())
+
+
+@pytest.mark.reference
+def test_on_the_colon_data_some_genes_are_chosen_among_certified_fits(data):
+    rows = np.loadtxt(data / "colon.csv", delimiter=",", skiprows=1)
+    fit = DCClassifierCV().fit(rows[:, :-1], rows[:, -1])
+    assert fit.certified_.all()
+    assert fit.coef_.any()
+
+
+def test_a_value_that_is_not_certified_must_win_by_a_standard_error():
+    certified, noise = np.array([True, True, False]), np.array([-1, 1])
+    assert choose(np.c_[[0, 1, 1.5]] + noise, certified, "best") == 1
+    assert choose(np.c_[[0, 1, 2.5]] + noise, certified, "best") == 2
+
+
 def test_a_constant_target_gives_the_empty_model():
     fit = DCRegressorCV(lams=2, cv=2).fit(X, np.ones(60))
     assert not fit.coef_.any()
@@ -112,6 +140,9 @@ def test_a_constant_target_gives_the_empty_model():
         ({"lams": [-1.0]}, "lams must be"),
         ({"lam_min_ratio": 2}, "lam_min_ratio"),
         ({"penalty": "k_sparsity", "ks": [1.5]}, "whole numbers"),
+        ({"criterion": "gcv"}, "criterion must be"),
+        ({"criterion": "bic", "loss": "huber"}, "needs a loss that is a likelihood"),
+        ({"criterion": "bic", "rule": "1se"}, "only with criterion='cv'"),
         ({"rule": "min"}, "rule must be"),
         ({"lams": [1], "scoring": lambda *_: np.nan}, "finite score"),
     ],
