@@ -99,9 +99,10 @@ class CrossValidated(Linear):
             grid = (k_grid if self._counts else lam_grid)(self, samples, groups)
             scorer = scoring.scorer_of(self)
             job = Job(self, samples, groups, grid, self._options(), scorer)
-            path = self._record(grid, *self._run(job, splits, scored))
+            path, *folds = self._run(job, splits, scored)
+            self._record(job, path, folds)
             self.criterion_path_ = self._criteria(path, samples.counted(), groups)
-            self.best_index_ = best = self._choose(samples)
+            self.best_index_ = best = min(self._choose(samples, groups), len(path) - 1)
             value = grid[best].item()
             self.lam_ = None if self._counts else value
             self.k_ = value if self._counts else None
@@ -119,12 +120,13 @@ class CrossValidated(Linear):
         ]
         return Parallel(self.n_jobs)(tasks)
 
-    def _record(self, grid: Array, path: Fits, *folds: Fold) -> Fits:
+    def _record(self, job: Job, path: Fits, folds: list[Fold]) -> None:
         """Keep the values before the first at which a path separates its samples."""
-        ends = [[all(fit.is_certified for fit in fits) for fits in path]]
-        ends += [fold.certified for fold in folds]
-        kept = min((len(e) - 1 for e in ends if len(e) < len(grid)), default=len(grid))
-        if not any(fit.coef.any() for fits in path[:kept] for fit in fits):
+        grid, whole = job.grid, [all(f.is_certified for f in at) for at in path]
+        lengths = [len(path), *(len(fold.scores) for fold in folds)]
+        kept = len(grid) if min(lengths) == len(grid) else min(lengths) - 1
+        penalised = job.groups.factor > 0
+        if not any(f.coef[..., penalised].any() for at in path[:kept] for f in at):
             kept = len(grid)  # The empty model would be the only choice.
         scored = [fold for fold in folds if not np.isnan(fold.scores).all()] or folds
         if len(scored) < len(folds):
@@ -133,39 +135,39 @@ class CrossValidated(Linear):
                 f"{len(folds)} folds, which are left out.",
                 stacklevel=4,
             )
-        self.grid_, self._is_cut, path = (
-            grid[:kept],
-            kept < len(grid),
-            padded(path, kept),
-        )
-        self._path_certified = np.array(padded(ends[0], kept))
-        self.cv_scores_, self.cv_certified_ = (
-            np.array([padded(fold[i], kept) for fold in scored], kind)
-            .reshape(-1, kept)
-            .T
-            for i, kind in enumerate((float, bool))
-        )
+
+        # Past its end a path's last fit stands in, but is certified for no other value.
+        def marks(certified: list[bool]) -> Array:
+            return np.array(padded([*certified, False], kept))
+
+        self.grid_, self._is_cut = grid[:kept], kept < len(grid)
+        self._path_certified, path = marks(whole), padded(path, kept)
+        scores = np.array([padded(fold.scores, kept) for fold in scored])
+        certified = np.array([marks(fold.certified) for fold in scored], bool)
+        self.cv_scores_ = scores.reshape(-1, kept).T
+        self.cv_certified_ = certified.reshape(-1, kept).T
         self.coef_path_ = np.array([self._stack([f.coef for f in at]) for at in path])
         self.intercept_path_ = np.array(
             [self._stack([f.intercept for f in at]) for at in path]
         )
-        return path
 
     def _criteria(self, path: Fits, samples: Samples, groups: Groups) -> Array | None:
         if self.criterion == "cv":
             return None
+        path = padded(path, len(self.grid_))
         inferences = (self._inferences(fits, samples) for fits in path)
         return np.array(
             [sum(i.criterion(self.criterion, groups) for i in at) for at in inferences]
         )
 
-    def _choose(self, samples: Samples) -> int:
+    def _choose(self, samples: Samples, groups: Groups) -> int:
         used = self.coef_path_.reshape(len(self.grid_), -1, samples.X.shape[1]) != 0
         sizes, certified = used.sum(axis=2).max(axis=1), self.certified_
         if self.criterion_path_ is None:
             # Folds separate sooner than the whole data. Their scores then say nothing
             # of an empty model, which would otherwise win the tie as the sparsest.
-            scores, unfair = self.cv_scores_, (sizes == 0) & ~certified
+            is_empty = ~used[..., groups.factor > 0].any(axis=(1, 2))
+            scores, unfair = self.cv_scores_, is_empty & ~certified
         else:
             # Near interpolation a likelihood grows without bound, whatever the price.
             scores, n = -self.criterion_path_[:, None], samples.distinct()

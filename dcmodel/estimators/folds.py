@@ -12,13 +12,11 @@ from joblib import wrap_non_picklable_objects
 from dcmodel.arrays import Array
 from dcmodel.errors import UNWARNED
 from dcmodel.estimators.groups import Groups
-from dcmodel.estimators.likelihoods import Cox, Logistic, Multinomial
+from dcmodel.estimators.likelihoods import SURE, Cox, Logistic, Multinomial
 from dcmodel.estimators.problem import Fit, problems
 from dcmodel.estimators.samples import Samples
 
 Fits = list[tuple[Fit, ...]]  # for each value, a fit for each target
-
-_SURE = np.log(1e5)  # the largest log-odds that the default score believes
 
 
 class Fold(NamedTuple):
@@ -87,13 +85,13 @@ class Job(NamedTuple):
             scores = _predictors(target, fits)
             # A separating fit has no scale, and one error of its would decide all.
             if isinstance(likelihood, Multinomial):
-                scores = (scores - scores.max(axis=2, keepdims=True)).clip(-_SURE)
+                scores = (scores - scores.max(axis=2, keepdims=True)).clip(-SURE)
                 counts = target.counts()
                 values = [likelihood.value(u, target.y, counts) for u in scores]
                 losses.append(-np.array(values) / counts.sum())
                 continue
             if isinstance(likelihood, Logistic):
-                scores = scores.clip(-_SURE, _SURE)
+                scores = scores.clip(-SURE, SURE)
             losses.append(_losses(estimator._loss(), scores, target))
         return -np.mean(losses, axis=0)
 

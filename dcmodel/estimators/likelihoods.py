@@ -12,6 +12,8 @@ from scipy.special import expit, gammaln, log_expit, log_softmax, softmax
 from dcmodel.arrays import Array, Matrix, dense, scale_rows
 from dcmodel.terms.cox import Risks, RiskSets
 
+SURE = np.log(1e5)  # log-odds past this are taken for certainty
+
 
 class Likelihood:
     """Independent samples, each with a slope and a curvature in its predictor."""

@@ -201,7 +201,7 @@ class Problem:
 
     def _separates(self, result: dc.Result) -> bool:
         """If only some samples are separated, the fit to the rest still changes."""
-        if result.status == dc.Status.CONVERGED:
+        if result.status == dc.Status.CONVERGED and self.w.ndim == 1:
             return False
         coef, intercept, _ = self._fit(result)
         predictor = self.samples.predictor(coef, intercept)

@@ -5,7 +5,8 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
-from scipy.special import log_expit, softmax
+from scipy.sparse.csgraph import connected_components
+from scipy.special import log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, compute_class_weight
@@ -17,6 +18,7 @@ from dcmodel.arrays import Array, finite_array
 from dcmodel.estimators.base import Linear
 from dcmodel.estimators.inputs import refuse_non_numbers
 from dcmodel.estimators.likelihoods import (
+    SURE,
     Gaussian,
     Likelihood,
     Logistic,
@@ -223,6 +225,8 @@ class Classifier(ClassifierMixin, Linear):
         return values[0] if self._is_joint else np.array(values)
 
     def _separates(self, predictor: Array, y: Array) -> bool:
-        if self._is_joint:
-            return bool((predictor.argmax(axis=1) == y.argmax(axis=1)).all())
-        return bool((y * predictor > 0).all())
+        if not self._is_joint:
+            return bool((y * predictor > 0).all())
+        # Do the classes fall into sets that the fit never takes for one another?
+        confused = y.T @ (log_softmax(predictor, axis=1) > -SURE)
+        return connected_components(confused)[0] > 1

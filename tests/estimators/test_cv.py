@@ -4,6 +4,7 @@ import cvxpy as cp
 import joblib
 import numpy as np
 import pytest
+from sklearn.datasets import load_iris
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import dcmodel as dc
@@ -102,16 +103,22 @@ def test_a_path_stops_at_separation_and_still_classifies():
     assert not fit.cv_certified_[-1].any()
 
 
-@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
-def test_on_wide_data_the_grid_stops_before_the_classes_separate(loss):
+def test_on_wide_data_the_grid_stops_before_the_classes_separate():
     wide = np.c_[X, np.random.default_rng(1).standard_normal((60, 60))]
-    classes = labels if loss == "logistic" else np.where(X[:, 3] > 3, "maybe", labels)
-    fit = DCClassifierCV(lams=20, cv=2, loss=loss, n_jobs=2)
+    fit = DCClassifierCV(lams=20, cv=2, n_jobs=2)
     with joblib.parallel_config("threading"):
-        fit.fit(wide, classes)
+        fit.fit(wide, labels)
     assert 1 < len(fit.grid_) == len(fit.coef_path_) == len(fit.cv_scores_) < 20
     assert fit.certified_[fit.best_index_]
     assert "separates" in repr(fit.summary())
+
+
+@pytest.mark.filterwarnings("ignore::dcmodel.ConvergenceWarning")
+def test_a_multinomial_path_stops_once_one_class_is_separated():
+    iris = load_iris(return_X_y=True)
+    fit = DCClassifierCV(loss="multinomial", lams=10, criterion="bic").fit(*iris)
+    assert np.array_equal(fit.coef_path_[-1], fit.coef_path_[1])
+    assert fit.score(*iris) > 0.9
 
 
 @pytest.mark.reference
