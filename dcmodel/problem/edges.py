@@ -32,10 +32,12 @@ class _OnEdges(Partition):
 
     def __init__(self, size: int, places: dict[Atom, tuple[Array, Array]]) -> None:
         super().__init__(size)
-        self.places = places
+        # h reads its own copy of each atom, which has the same argument.
+        self.places = {atom.argument: place for atom, place in places.items()}
 
     def locate(self, atom: Any, may_add: bool = False) -> tuple[Array, Any] | None:
-        found = self.places.get(atom)
+        is_absolute = isinstance(atom, Norm) and atom.polyhedral
+        found = self.places.get(atom.argument) if is_absolute else None
         return found and (found[0], np.abs(found[1]))
 
 

@@ -60,3 +60,10 @@ def test_a_nonconvex_fit_solves_its_own_subproblem(penalty, shape):
     assert (result.status, result.backend) == ("converged", "fused")
     least = model.subproblem(next(iter(model.active_pieces(result)))).solve("CLARABEL")
     assert result.objective == pytest.approx(least, rel=1e-7)
+
+
+def test_the_folds_are_kept_whole_so_one_step_is_enough():
+    _, loss, (jumps,), lam = instance("squares", "chain", seed=2)
+    result = dc.Model(loss, dc.mcp(jumps, lam)).solve(restarts=0)
+    assert [step.move for step in result.history[:3]] == ["start", "step"]
+    assert result.certificate.method == "box test"
