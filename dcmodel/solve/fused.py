@@ -10,6 +10,7 @@ from dcmodel.check.witness import Multipliers
 from dcmodel.pieces.active import Piece
 from dcmodel.problem.edges import Edges, read_edges
 from dcmodel.problem.losses import PerSample
+from dcmodel.problem.separable import Separable
 from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.plateaus import Graph, Plateaus
 from dcmodel.solve.workspace import Workspace
@@ -47,15 +48,9 @@ class Fused(Backend):
         problem, edges, x = work.problem, _edges(work), piece.anchor
         assert edges is not None
         q, slope = edges.split.entries.scaled(problem.gamma), np.zeros(len(x))
-        if _keeps_folds(work, x):
-            # Subproblem (4) first, so that the folds' minimum is reached as DCA would.
-            weights = q.slope(np.abs(x[edges.tail] - x[edges.head]))
-            stages = [q.without_folds().with_l1(weights), q]
-        else:
-            stages, slope = [q.without_folds()], problem.gamma * piece.slope
-        plateaus = Plateaus(_model(work, edges, x, slope), x, work.time_left)
-        for stage in stages:
-            _minimise(work, edges, plateaus, stage, slope)
+        if not _keeps_folds(work, x):
+            q, slope = q.without_folds(), problem.gamma * piece.slope
+        plateaus = _minimise(work, edges, x, q, slope)
         shares = np.nan_to_num(plateaus.flow / q.xi)
         duals = Multipliers(subgradients=edges.subgradients(shares))
         return Solution(plateaus.x, duals)
@@ -100,26 +95,29 @@ def _model(work: Workspace, edges: Edges, x: Array, slope: Array) -> Graph:
 
 
 def _minimise(
-    work: Workspace, edges: Edges, plateaus: Plateaus, q: Any, slope: Array
-) -> None:
+    work: Workspace, edges: Edges, x: Array, q: Separable, slope: Array
+) -> Plateaus:
     loss: Any = work.smooth_loss
 
     def value(x: Array) -> float:
         jumps = np.abs(x[edges.tail] - x[edges.head])
         return loss.value(x) - slope @ x + q.value(jumps).sum()
 
+    plateaus = Plateaus(_model(work, edges, x, slope), x, work.time_left)
+    plateaus.approach(q)
     for _ in range(_STEPS):
-        x, old = plateaus.x, plateaus.graph
+        old = plateaus.graph
         plateaus.minimise(q)
         y, new = plateaus.x, _model(work, edges, plateaus.x, slope)
         error = (new.mass - old.mass) * y - (new.supply - old.supply)  # in the gradient
         size = np.abs(new.mass * y).max() + q.xi.max()
         plateaus.graph = new
         if np.abs(error).max() <= TIE * size:
-            return
+            return plateaus
         ceiling = value(x) + TIE * abs(value(x))
         if not value(y) <= ceiling:
             while not value(y := (x + y) / 2) <= ceiling:
                 pass
             plateaus.move(y, _model(work, edges, y, slope))
+        x = y
     raise Failure("its Newton steps did not settle")

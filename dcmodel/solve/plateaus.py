@@ -19,6 +19,7 @@ from dcmodel.tolerances import NOISE, TIE
 
 _ROUNDS = 500
 _REWEIGHTINGS = 30  # between splits; they converge linearly, and each is cheap
+_CROSSINGS = 8  # of an image's width, by the dual steps; they cost about two cuts
 _CAPACITY = 2**29  # SciPy's flows are 32-bit integers, and two capacities may add up
 _ROUNDED = 1e-4  # a share of the excess that rounding to those integers may leave
 
@@ -68,10 +69,33 @@ class Plateaus:
         cut = self._cut_chains if self.is_chain else self._cut_by_flow
         for _ in range(_ROUNDS):
             self.time_left()
-            is_level = self._level(q)
-            if cut(q.xi) and is_level:
+            if self._level(q) and cut(q.xi):
                 return
         raise Failure("its plateaus did not settle")
+
+    def approach(self, q: Separable) -> None:
+        """Solve subproblem (4) first, so that the folds start from where DCA's would.
+
+        Off a chain each cut is slow. So accelerated steps on the dual solve it roughly,
+        and then follow the folds, which leaves few cuts to make.
+        """
+        mass, supply, tail, head = graph = self.graph
+        capacity = q.slope(np.abs(self.x[tail] - self.x[head]))
+        if self.is_chain:
+            self.minimise(Separable(capacity, capacity, []))
+            return
+        stiffness = np.bincount(np.r_[tail, head], minlength=len(mass)) / mass
+        step, ahead = 1 / (stiffness[tail] + stiffness[head]), self.flow
+        width = int(np.sqrt(len(mass)))  # a step carries flow over about one edge
+        for count in range(_CROSSINGS * width):
+            self.time_left()
+            self.x = (supply - graph.outflow(ahead)) / mass
+            jump = self.x[tail] - self.x[head]
+            if count > width and count % 10 == 0:
+                capacity = q.slope(np.abs(jump))
+            flow = np.minimum(np.maximum(ahead + step * jump, -capacity), capacity)
+            ahead, self.flow = flow + count / (count + 3) * (flow - self.flow), flow
+        self.sign = np.sign(jump) * (np.abs(self.flow) == capacity)
 
     def _level(self, q: Separable) -> bool:
         """Move the plateaus towards their best levels, and merge those that meet.
