@@ -11,7 +11,7 @@ import scipy.linalg as la
 from scipy.optimize import linprog
 
 from dcmodel.arrays import Array, Matrix, dense, nonzeros, row_maxima
-from dcmodel.graph.atoms import Entrywise
+from dcmodel.graph.atoms import Entrywise, Norm
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.margins import SATURATED, margins
 from dcmodel.graph.point import Evaluation, atoms_in
@@ -74,11 +74,15 @@ def _leaves_no_move(pinned: list[Matrix], units: Array) -> bool:
 def _atom_rows(t: Tangent, columns: Array) -> tuple[list[Matrix], Array]:
     """Forms that must not move (ties, curved terms), and the saturated margins."""
     pinned, growing = [t.rows[:, columns]], [np.zeros((0, len(columns)))]
-    seeds = defaultdict(list)
+    seeds, atoms = defaultdict(list), {}
     for atom, seed, first, *_ in t.visits:
         if not atom.polyhedral:
-            seeds[atom, first].append(np.atleast_2d(dense(seed)))
-    for (atom, _), each in seeds.items():
+            # h may read its own copy of a norm, with the same argument.
+            key = (atom.argument, atom.size) if isinstance(atom, Norm) else atom, first
+            atoms[key] = atom
+            seeds[key].append(np.atleast_2d(dense(seed)))
+    for key, each in seeds.items():
+        atom = atoms[key]
         u = t.point.rows(atom)
         J = t.jacobian(atom.argument, np.arange(u.size), columns)
         # Where a group's penalty is flat, its norm has the same weight in g and in h.

@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dpotrf
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.check.blocks import pull_from_zero, steepest_descent
 from dcmodel.check.screen import estimate_gradients, screened
+from dcmodel.graph.margins import SATURATED, margins
 from dcmodel.problem.problem import Problem
 from dcmodel.problem.regulariser import Regulariser
 from dcmodel.problem.smooth import Expansion, Hessian, Smooth
@@ -22,7 +23,6 @@ from dcmodel.tolerances import FAR, MARGINAL, NEAR, NOISE, TIE
 _FEW = 15  # fetching one column in this many costs less than a pass over them all
 _SMALL = 100_000  # with fewer numbers in the data, a pass costs less than a bound
 _PASSES = 3  # for single points; then one pass for all of them is cheaper
-_SATURATED = 15.0  # past this margin, a slope of exp(-15) could hide separation
 
 
 class Checked(NamedTuple):
@@ -166,11 +166,9 @@ def _is_saturated(at: Expansion) -> Array:
     """For each point: is a predictor so large that the loss may have no minimiser?"""
     found = np.zeros(len(at.x), bool)
     for term, u in zip(at.function.terms, at.predictors, strict=True):
-        function = getattr(term.loss.atom, "function", None)
-        if function.tails if function else not term.loss.is_quadratic:
+        if not term.loss.is_quadratic:
             rows = u.reshape(len(u), len(term.loss.weight), -1)
-            margins = np.abs(u) if function else np.ptp(rows, axis=2)
-            found |= margins.max(axis=1) > _SATURATED
+            found |= [margins(term.loss.atom, each) is not None for each in rows]
     return found
 
 
@@ -184,7 +182,7 @@ def _is_held(loss: Smooth, penalty: Regulariser, x: Array) -> bool:
     at_zero = [term.loss.curvature(0 * term.offset) for term in loss.terms]
     full = Hessian(loss.take(flat), at_zero).matrix()
     margin = (
-        hessian.matrix() - np.exp(-_SATURATED) * full + TIE * np.diag(full.diagonal())
+        hessian.matrix() - np.exp(-SATURATED) * full + TIE * np.diag(full.diagonal())
     )
     return bool(np.isfinite(margin).all() and not (len(flat) and dpotrf(margin)[1]))
 

@@ -19,7 +19,7 @@ from dcmodel.tolerances import NOISE, TIE
 
 _ROUNDS = 500
 _REWEIGHTINGS = 30  # between splits; they converge linearly, and each is cheap
-_CROSSINGS = 8  # of an image's width, by the dual steps; they cost about two cuts
+_CROSSINGS = 4  # of an image by the dual steps, which then cost about one cut
 _CAPACITY = 2**29  # SciPy's flows are 32-bit integers, and two capacities may add up
 _ROUNDED = 1e-4  # a share of the excess that rounding to those integers may leave
 

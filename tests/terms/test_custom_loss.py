@@ -144,6 +144,11 @@ def test_separable_classes_diverge_only_if_the_loss_falls_for_ever():
     with pytest.warns(dc.ConvergenceWarning):
         result = dc.Model(dc.custom_loss(X @ w, *probit(signs)), 0).solve()
     assert result.status == "diverging"
+    lam = cp.Parameter(nonneg=True)
+    model = dc.Model(dc.custom_loss(X @ w, *probit(signs)), dc.mcp(w, lam))
+    with pytest.warns(dc.ConvergenceWarning):
+        path = model.path(lam, np.geomspace(0.3, 0.1, 8), search=False)
+    assert {result.status for result in path} == {"diverging"}
     result = dc.Model(dc.custom_loss(X @ w, *squared_hinge(signs)), 0).solve()
     assert result.status == "converged"
 

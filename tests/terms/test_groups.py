@@ -72,7 +72,8 @@ def test_k_sparsity_of_groups_keeps_the_largest():
     assert result[w] == pytest.approx(V * (np.arange(6) != 3), abs=1e-8)
 
 
-def test_separable_classes_diverge_where_the_groups_penalty_is_flat():
+@pytest.mark.parametrize("groups", [[0, 0, 1, 2], [0, 1, 2, 3]])
+def test_separable_classes_diverge_where_the_groups_penalty_is_flat(groups):
     X, W = np.random.default_rng(0).normal(size=(30, 4)), cp.Variable((4, 3))
     losses = (
         dc.multinomial_loss(X @ W, X[:, :3].argmax(axis=1)),
@@ -80,7 +81,5 @@ def test_separable_classes_diverge_where_the_groups_penalty_is_flat():
     )
     for loss in losses:
         with pytest.warns(dc.ConvergenceWarning):
-            result = dc.Model(
-                loss, dc.mcp(dc.group_norms(W, [0, 0, 1, 2]), 0.05)
-            ).solve()
+            result = dc.Model(loss, dc.mcp(dc.group_norms(W, groups), 0.05)).solve()
         assert result.status == "diverging"
