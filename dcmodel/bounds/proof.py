@@ -22,6 +22,7 @@ from dcmodel.graph.linear import Linear
 from dcmodel.problem.problem import Problem
 from dcmodel.progress import progress_bar
 from dcmodel.results import Bounds, Result, Status
+from dcmodel.search.smooth import SmoothProgram
 from dcmodel.search.starts import land
 from dcmodel.solve.workspace import Workspace
 from dcmodel.structure.declaration import Declaration
@@ -98,7 +99,9 @@ class Proof:
 
 def incumbent(descent: Descent, x: Array, gap: float) -> Incumbent:
     unhurried = replace(descent, patience=np.inf, plain=False)
-    return Incumbent(descent.work.problem, x, gap, partial(land, unhurried))
+    program = SmoothProgram.of(descent.work)
+    descend = program.minimum if program else partial(land, unhurried)
+    return Incumbent(descent.work.problem, x, gap, descend)
 
 
 def bounds_of(point: Any, declaration: Declaration) -> Bounds | None:

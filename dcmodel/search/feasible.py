@@ -15,6 +15,7 @@ from dcmodel.errors import InfeasibleError
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.scaled import balance
 from dcmodel.problem.problem import Problem
+from dcmodel.search.smooth import SmoothProgram
 from dcmodel.search.starts import from_relaxation, land, random_anchor, random_point
 from dcmodel.solve.backend import Failure
 from dcmodel.solve.elastic import Elastic
@@ -60,7 +61,10 @@ def _attempts(descent: Descent, x: Array, is_given: bool) -> Iterator[Array | No
     if any(favours_zeros):
         yield from _by_heavier_penalties(descent, x)
     elastic = Elastic()
-    for _ in range(_RANDOM_STARTS if problem.constraints else 0):
+    for attempt in range(_RANDOM_STARTS if problem.constraints else 0):
+        if attempt == 1 and (program := SmoothProgram.of(descent.work)):
+            for _ in range(_RANDOM_STARTS):
+                yield program.minimum(random_point(problem, descent.rng))
         piece = ActivePieces(problem, random_point(problem, descent.rng)).steepest()
         descent.subproblems += 1
         try:

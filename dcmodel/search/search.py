@@ -5,12 +5,14 @@ Effort is a count of subproblems, set by the size of the problem and never by th
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from math import inf
 
 from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
 from dcmodel.pieces.scaled import balance
 from dcmodel.search.concave import eigenvector_starts
 from dcmodel.search.moves import neighbours
+from dcmodel.search.smooth import SmoothProgram
 from dcmodel.search.starts import (
     by_continuation,
     from_relaxation,
@@ -28,7 +30,8 @@ _HOPEFUL_MOVES = 4
 _HEAVIER = 1.4  # times γ
 _SLOW_STEP = 100_000  # numbers in the data, past which a logistic step outweighs a move
 _ALWAYS_DENSE, _DENSE_START_LIMIT = 80, 200  # entries
-_FEWEST_STARTS, _MOST_STARTS = 4, 24  # where there are no moves to spend effort on
+_START_WORK = 300  # starts, times the entries and constraints
+_FEWEST_STARTS, _MOST_STARTS = 3, 24  # where there are no moves to spend effort on
 
 
 def affordable(descent: Descent) -> int:
@@ -54,6 +57,8 @@ def improvements(
         value = work.value(x)
         anchors = descent.solver.backend(work).neighbours(work, x)
         if anchors is None:
+            if not work.problem.combined.favours_zeros:
+                return
             nearby = neighbours(work, descent.pieces(x), _HOPEFUL_MOVES, doubtful)
             anchors = chain(term_moves(work, x, descent.rng), nearby)
         for anchor in anchors:
@@ -132,13 +137,11 @@ class Search:
         penalties += [problem.penalty] if problem.gamma else []
         if all(penalty.h.is_affine for penalty in penalties):
             return
-        budget, spent = affordable(descent), descent.subproblems
         if not problem.combined.favours_zeros:
-            count = 800 // (problem.size + len(problem.opposite) + work.data_size // 50)
-            count = min(max(count, _FEWEST_STARTS), _MOST_STARTS)
-            starts = chain([self.best], islice(self._random_starts(), count))
-            yield from self.over(starts, float("inf"), agreeing=8)
+            is_constant = not (problem.loss.blocks or problem.gamma)
+            yield from () if is_constant else self._from_random_points()
             return
+        budget, spent = affordable(descent), descent.subproblems
         is_rough = descent.solver.backend(work).is_rough(work)
         if is_rough:
             budget = max(budget, min(3 * spent // 2, _AMPLE))
@@ -150,6 +153,20 @@ class Search:
         yield from self.over(
             islice(starts, 1 + budget // 3), limit, 4, 2 * has_long_shots
         )
+
+    def _from_random_points(self) -> Iterator[Array]:
+        """Without sparsity there are no moves, so all the effort goes into starts."""
+        work, problem, rng = self.work, self.work.problem, self.descent.rng
+        size = problem.size + len(problem.opposite) + work.data_size // 50
+        count = min(max(_START_WORK // size, _FEWEST_STARTS), _MOST_STARTS)
+        if program := SmoothProgram.of(work):
+            anchors = (random_anchor(problem, self.best, rng) for _ in range(3 * count))
+            yield from self.over(map(program.minimum, anchors), inf, agreeing=8)
+            if sum(not is_lower(self.least, end) for end in self.ends) > 1:
+                return
+            count, self.ends = _FEWEST_STARTS, []
+        starts = chain([self.best], islice(self._random_starts(), count))
+        yield from self.over(starts, inf, agreeing=6 - 2 * bool(problem.constraints))
 
     def _sparse_starts(self, is_rough: bool) -> Iterator[Array | None]:
         descent, work, x = self.descent, self.work, self.best
