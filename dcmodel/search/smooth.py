@@ -25,6 +25,8 @@ class SmoothProgram:
 
     def __init__(self, work: Workspace, rows: Linear, equal: Array) -> None:
         self.work, self.rows, self.equal = work, rows, equal
+        self._best: Array | None = None
+        self._least = np.inf
         self._matrices: dict[Linear, list[Array]] = {}
         sizes = Evaluation(work.problem.units).magnitude(rows.without_offset())
         self._sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)
@@ -92,12 +94,23 @@ class SmoothProgram:
         excess = value(z)[1:]
         if not (np.where(self.equal, np.abs(excess), excess) < NEAR).all():
             return None
-        x = region.clip(z * units)
-        # Newton's method makes it exact, so that equal minima are seen to be equal.
-        if (found := on_face(self.work, x, NEAR)) and problem.is_feasible(found.x):
-            is_kept = problem.value(found.x) <= problem.value(x) + NEAR * self._sizes[0]
-            x = found.x if is_kept else x
-        return x if problem.is_feasible(x) and np.abs(z).max() < FAR else None
+        return self._finished(region.clip(z * units)) if np.abs(z).max() < FAR else None
+
+    def _finished(self, x: Array) -> Array | None:
+        """x, made exact by Newton's method if it is the lowest yet."""
+        problem, value = self.work.problem, self.work.value(x)
+        margin = NEAR * (abs(value) + NEAR * self._sizes[0])
+        if self._best is not None and abs(value - self._least) <= margin:
+            return self._best
+        if value < self._least:
+            found = on_face(self.work, x, NEAR)
+            if found and self.work.value(found.x) <= value + margin:
+                x = found.x if problem.is_feasible(found.x) else x
+        if not problem.is_feasible(x):
+            return None
+        if value < self._least:
+            self._best, self._least = x, self.work.value(x)
+        return x
 
     def _jacobian(self, point: Evaluation, function: Linear) -> Array:
         if function not in self._matrices:
