@@ -23,6 +23,7 @@ ROUNDING = 1e-5
 # A change of slope is a kink if it exceeds these shares of the slope beyond it, and of
 # the slope far away.
 _JUMP, _JUMP_OF_WHOLE = 1e-7, 1e-9
+_NARROW = 64  # entries of a row, up to which its zeros are not worth skipping
 _FAR = 1e100  # where every function has reached its last slope
 
 
@@ -97,6 +98,16 @@ class Atom(Node):
 
     def _diagonal_less_outer(self, diagonal: Array, rows: Array, weight: Array) -> Any:
         """Row by row, weight * (diag(diagonal) - rows rowsᵀ)."""
+        if self.width <= _NARROW:  # in one step, as each sparse operation is slow
+            blocks = (
+                diagonal[:, None] * np.eye(self.width) - rows[:, None] * rows[..., None]
+            )
+            columns = (
+                np.arange(rows.size).reshape(rows.shape).repeat(self.width, axis=0)
+            )
+            starts = self.width * np.arange(rows.size + 1)
+            entries = (weight[:, None, None] * blocks).ravel()
+            return sp.csr_array((entries, columns.ravel(), starts), (rows.size,) * 2)
         owner = np.repeat(np.arange(self.size), self.width)
         outer = selector(owner, self.size, rows.ravel())
         outer.eliminate_zeros()
@@ -130,7 +141,7 @@ class Entrywise(Atom):
         return self.function.curvature(u[:, 0], *self.parameters)
 
     def hessian(self, u: Array, weight: Array) -> Matrix:
-        return sp.diags_array(weight * self.curvature(u))
+        return selector(np.arange(self.size), self.size, weight * self.curvature(u))
 
     def sensitivity(self, u: Array, magnitude: Array) -> Array:
         blur = ROUNDING * np.abs(self.curvature(u))[:, None] * magnitude

@@ -279,6 +279,12 @@ class Linear:
             return sp.csr_array((self.size, width))
         return assemble([(0, block) for block in self.blocks], self.size)
 
+    def written_out(self, width: int) -> Array:
+        """The same as a dense array, which is kept: for small maps."""
+        if "_written_out" not in vars(self):
+            self._written_out = self.matrix(width).toarray()
+        return self._written_out
+
     def columns(self, wanted: Array) -> Matrix:
         """The columns of an affine map of x that multiply x[wanted], as rows."""
         if not self.is_dense:

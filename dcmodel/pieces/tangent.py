@@ -216,6 +216,8 @@ class Tangent:
 
     def jacobian(self, function: Linear, rows: Array, columns: Array) -> Matrix:
         """Part of the Jacobian of an atom's argument, along one branch of each kink."""
+        if function.is_affine and function.size * len(self.point.x) <= _SMALL:
+            return function.written_out(len(self.point.x))[np.ix_(rows, columns)]
         if function.blocks and function.is_affine:
             return function.columns(columns).T[rows]
         seed = selector(rows, function.size)
@@ -228,7 +230,8 @@ class Tangent:
 
         `convex` leaves out the concave terms.
         """
-        total = sp.csr_array((len(columns), len(columns)))
+        shape = len(columns), len(columns)
+        total = np.zeros(shape) if len(columns) ** 2 <= _SMALL else sp.csr_array(shape)
         for atom, seed, first, kinks, _ in self.visits:
             if seed.ndim == 1:
                 weight = multipliers[first] * seed
@@ -238,7 +241,7 @@ class Tangent:
                 weight[kinks.outputs] = 0.0
             if convex:
                 weight[atom.sign * weight < 0] = 0.0
-            if atom.polyhedral:
+            if atom.polyhedral or not weight.any():
                 continue
             inner = atom.hessian(self.point.rows(atom), weight)
             if inner is not None:

@@ -60,7 +60,11 @@ class Reader:
         limits = (
             replace(region, curved=stack([region.curved, *rows])) if rows else region
         )
-        units = natural_units(loss, Problem(*parts, ones, ones).combined, limits)
+        combined = Problem(*parts, ones, ones).combined
+        declared = stack(
+            [c.penalty.declared for c in constraints if not c.favours_zeros]
+        )
+        units = natural_units(loss, combined, limits, declared)
         if not declaration.is_balanced:
             declaration.balance(units)
             return self.problem()

@@ -7,11 +7,12 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, dense, nonzeros
 from dcmodel.errors import ModelError
-from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Quadratic
+from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Product, Quadratic
 from dcmodel.graph.cox import Cox
+from dcmodel.graph.joining import stack
 from dcmodel.graph.kronecker import Kronecker
 from dcmodel.graph.linear import Input, Linear
-from dcmodel.graph.point import atoms_in
+from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.graph.spectral import LogDet
 from dcmodel.problem.penalty import Penalty, weights
 from dcmodel.problem.region import Region
@@ -26,7 +27,9 @@ _UNRESOLVED = 2e-7  # up to here it cannot be told from one,
 _FLAT = 0.03  # and up to here, in a sample of its rows, it is measured in full
 
 
-def natural_units(loss: Linear, penalty: Penalty, region: Region) -> Array:
+def natural_units(
+    loss: Linear, penalty: Penalty, region: Region, nonconvex: Linear
+) -> Array:
     """Roughly how far each entry must move to matter. It scales with the data."""
     size = len(region.lower)
     units = np.full(size, np.inf)
@@ -34,6 +37,8 @@ def natural_units(loss: Linear, penalty: Penalty, region: Region) -> Array:
         units = np.where(np.isinf(units) & (estimate > 0), estimate, units)
         if np.isfinite(units).all():
             break
+    if any(isinstance(a, Product) for a in atoms_in(penalty.declared, nonconvex)):
+        units = _for_factors(units, region, stack([region.linear, nonconvex]))
     known = np.isfinite(units)
     if not known.all():
         units[~known] = np.median(units[known]) if known.any() else 1.0
@@ -67,6 +72,21 @@ def _coverage(function: Linear, size: int) -> Array:
         if isinstance(block.source, Input) and block.matrix is None:
             share += np.bincount(block.entries, minlength=size) / block.size
     return np.where(share > 0, np.minimum(share, 1.0), 1.0)
+
+
+def _for_factors(units: Array, region: Region, rows: Linear) -> Array:
+    """Fills in unknown units, since the factors of a product are seldom alike in size.
+
+    An entry takes its bounds' size, or else that at which it matches its rows' terms.
+    """
+    bound = np.maximum(np.abs(region.lower), np.abs(region.upper))
+    units = np.where(np.isinf(units) & (bound > 0) & (bound < _LOOSE), bound, units)
+    for _ in range(3 if rows.size else 0):  # each pass reaches the next rows
+        point = Evaluation(np.where(np.isinf(units), 0.0, units))
+        sizes = point.magnitude(rows)
+        slopes = point.sensitivity(rows, np.where(sizes > 0, 1 / sizes, 0.0))
+        units = np.where(np.isinf(units) & (slopes < np.inf), 1 / slopes, units)
+    return units
 
 
 def _from_offsets(function: Linear, size: int) -> Array:

@@ -65,9 +65,9 @@ class Elastic(Backend):
             prices = np.ones(len(problem.opposite))
         for factor in (1.0, 30.0, 1000.0):
             y = self._descend(work, piece, factor * prices)
-            if problem.is_feasible(y) and work.value(y) <= value + FEASIBLE * abs(
-                value
-            ):
+            # It is infeasible only if even the highest prices were too low.
+            rise = work.value(y) - value
+            if not problem.is_feasible(y) or rise <= FEASIBLE * abs(value):
                 break
         return y
 
@@ -94,7 +94,8 @@ class Elastic(Backend):
             gain = work.value(x) / scaled.size + prices @ before.clip(min=0) - merit
             x, wait = y, wait - 1
             is_still = length < NEAR
-            if is_still or (wait <= 0 and max(after.max(), length / 10) < _CLOSE):
+            is_close = is_still or max(after.max(), length / 10) < _CLOSE
+            if (is_still and not is_violated.any()) or (is_close and wait <= 0):
                 ceiling = scaled.size * (merit + (cost if is_still else 0.0))
                 found = _finish(work, x, after, answer.multipliers, ceiling)
                 if found is not None:

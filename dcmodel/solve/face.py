@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from dcmodel.arrays import (
     Array,
+    Matrix,
     dense,
     nonzeros,
     row_maxima,
@@ -148,18 +149,19 @@ class Face:
             v.first and not v.atom.polyhedral for v in t.visits
         )
         if nonlinear:
-            least_squares = kkt_solver(sp.eye_array(len(q)), C)
+            least_squares = kkt_solver(selector(np.arange(len(q)), len(q)), C)
             self.multipliers[self._kept] = least_squares(-q, 0 * r)[1] / row
         weights = np.r_[1.0, self.multipliers]
         bend = np.zeros(count)
         for root, weight, penalty in [] if convex else self._penalties:
             curvature = penalty.separable.take(free).curvature(np.abs(self.x[free]))
             bend += weights[root] * weight * curvature
-        H = t.hessian(weights, free, convex) + sp.diags_array(bend)
+        H = t.hessian(weights, free, convex)
+        H = H + selector(np.arange(count), count, bend) if bend.any() else H
         H = scale_rows(column[:count], scale_columns(H, column[:count]))
         size = max(abs(H).max(), np.abs(q).max()) or 1.0
         if len(q) > count:
-            H = sp.block_diag([H, sp.csr_array((len(q) - count,) * 2)], format="csr")
+            H = _padded(H, len(q))
         solve = kkt_solver(H / size, C)
         steps = np.zeros((2, len(self.x)))
         restoring, along = solve(0 * q, r)[0], solve(-q / size, 0 * r)[0]
@@ -203,6 +205,14 @@ class Face:
         first = np.where(lengths[0] <= length, wall, x + length * step)
         shorter = length * 0.3 ** np.arange(1, count)
         return [first, *(x + each * step for each in shorter)]
+
+
+def _padded(matrix: Matrix, size: int) -> Matrix:
+    if not sp.issparse(matrix):
+        return np.pad(matrix, (0, size - len(matrix)))
+    padded = sp.csr_array(matrix)
+    padded.resize((size, size))
+    return padded
 
 
 def _crossings(start: Array, end: Array) -> Array:

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
+import dcmodel as dc
 from dcmodel.structure.batches import batched
 
 rng = np.random.default_rng(0)
@@ -51,3 +52,17 @@ def test_the_rows_are_the_members(form):
 )
 def test_other_forms_stay_apart(form):
     assert len(batched([form(i) for i in range(N)])) == N
+
+
+def test_each_member_gets_its_multiplier():
+    x = cp.Variable(N)
+    members = [x[i] ** 2 == 1 for i in range(N)]
+    dc.Model(cp.sum_squares(x - r), 0, members).solve(start=r)
+    assert [member.dual_value for member in members] == pytest.approx(r - 1)
+
+
+def test_the_member_that_cannot_hold_is_named():
+    x = cp.Variable(N, bounds=[-2, 2], name="x")
+    members = [x[i] ** 2 >= (9 if i == 7 else 1) for i in range(N)]
+    with pytest.raises(dc.InfeasibleError, match=r"violates\n.*x\[7\].* by 5$"):
+        dc.Model(cp.sum(x), 0, members).solve()
