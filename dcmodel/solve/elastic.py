@@ -20,7 +20,9 @@ from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import FEASIBLE, NEAR, TIE
 
 # All in the scaled problem, where the objective and each row are about 1.
-_FIRST_PRICE = 0.01  # low, so that the objective leads at first
+# At a low price the objective leads at first, which finds better minima. If it leads
+# where no feasible point is near, a high price keeps close to the start instead.
+_FIRST_PRICES = 0.01, 10.0
 _LAST_PRICE = 1e6
 _RISE = 2.0
 _PROXIMAL = 1e-3  # it keeps a subproblem bounded while the prices are too low
@@ -56,9 +58,11 @@ class Elastic(Backend):
         """A local minimiser of the penalty function, which may be infeasible."""
         problem, x = work.problem, piece.anchor
         if not problem.is_feasible(x):
-            return self._descend(
-                work, piece, np.full(len(problem.opposite), _FIRST_PRICE)
-            )
+            for price in _FIRST_PRICES:
+                y = self._descend(work, piece, np.full(len(problem.opposite), price))
+                if problem.is_feasible(y):
+                    break
+            return y
         # From a feasible point it must end no higher, and high prices ensure that.
         prices, value = self._prices, work.value(x)
         if len(prices) != len(problem.opposite):
