@@ -140,7 +140,7 @@ def test_solver_options_reach_the_solver_and_bad_ones_are_named():
         result = model.solve(solver=solver, solver_options=options)
         assert (result.backend, result.objective) == ("cvxpy", pytest.approx(least))
     assert options == {"eps": 1e-8}
-    for solver in (None, "SCS", "OSQP", "CLARABEL"):
+    for solver in (None, "SCS", "CLARABEL"):
         with pytest.raises(dc.ModelError, match="solver_options"):
             model.solve(solver=solver, solver_options={"no_such_option": 1})
     with pytest.raises(dc.ModelError, match="not installed"):

@@ -23,7 +23,14 @@ from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.problem.problem import Problem
 from dcmodel.results import Certificate, Duals, Verdict
-from dcmodel.tolerances import CLEAR_GAIN, DISTINCT, EXACT_PRICE, GAP_SHARE, RUNAWAY
+from dcmodel.tolerances import (
+    CLEAR_GAIN,
+    DISTINCT,
+    EXACT_PRICE,
+    GAP_SHARE,
+    RUNAWAY,
+    TIE,
+)
 
 
 class Verifier:
@@ -92,7 +99,7 @@ class Verifier:
         if not (4 * np.spacing(abs(before)) < gain < np.inf and problem.is_feasible(y)):
             return False
         rows = [problem.region.curved, *(c.penalty.g_rest for c in problem.constraints)]
-        if all(atom.polyhedral for atom in atoms_in(*rows)):
+        if problem.is_piecewise_affine:
             return True
         if gain > CLEAR_GAIN * max(abs(value), self._typical_change):
             return True
@@ -102,7 +109,9 @@ class Verifier:
         for constraint, g in zip(problem.constraints, rows[1:], strict=True):
             if not all(atom.polyhedral for atom in atoms_in(g)):
                 inside.append(constraint.excess(middle)[0] < 0)
-        return bool(np.concatenate(inside).all())
+        return bool(np.concatenate(inside).all()) and problem.region.contains(
+            problem.at(y), TIE
+        )
 
     @cached_property
     def _typical_change(self) -> float:

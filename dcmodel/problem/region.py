@@ -105,9 +105,10 @@ class Region:
                 excess = np.where(equal, np.abs(excess), excess)
                 if not (excess <= tolerance * point.magnitude(rows)).all():
                     return False
+        tolerance *= FEASIBLE_CONE / FEASIBLE
         return all(
             is_in_cone(
-                c, point.rows(c).ravel(), FEASIBLE_CONE, point.row_magnitudes(c).max()
+                c, point.rows(c).ravel(), tolerance, point.row_magnitudes(c).max()
             )
             for c in self.cones
         )

@@ -83,7 +83,9 @@ class Literal(Backend):
         solution = self._solution(work, problem)
         found = solution.primal_vars.get(z.id)
         x = scaled.units * (np.nan if found is None else found)
-        status = "solved" if np.isfinite(x).all() else solution.status.split("_")[0]
+        status = solution.status.removesuffix("_inaccurate").replace(
+            "optimal", "solved"
+        )
         return Answer(status, x, x, np.zeros(0))
 
     def _solution(self, work: Workspace, problem: cp.Problem) -> Any:
