@@ -75,6 +75,6 @@ def test_a_feasible_bounded_model_gives_a_feasible_point(seed):
     assert result.status != "diverging"
     assert np.isfinite(result.objective)
     size = 1 + np.abs(result[w]).max()
-    assert all(c.violation().max() <= 1e-8 * size for c in model.constraints)
+    assert all(np.max(c.violation()) <= 1e-8 * size for c in model.constraints)
     if isinstance(model, dc.ConstrainedModel):
         assert model.penalty.value <= model.beta + 1e-8 * size

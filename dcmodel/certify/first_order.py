@@ -17,7 +17,7 @@ from dcmodel.check.verifier import Verifier
 from dcmodel.check.witness import Bound, ForAll, ForEach, LossMinimum, Multipliers
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.solve.workspace import Workspace
-from dcmodel.tolerances import MARGINAL, NOISE
+from dcmodel.tolerances import MARGINAL, NOISE, ROUNDING
 
 FEW_PIECES = 32  # up to here, listing beats branching
 MAX_PIECES = 1000
@@ -59,8 +59,9 @@ class FirstOrder:
         rates, pieces = self.rates, self.pieces
         multipliers, box = self._box_test(None, duals)
         if box.residual <= self.tolerance:
-            hint = box.descent * self.units**2 if box.residual > MARGINAL else None
-            return Evidence("box test", box.residual, ForAll(multipliers), None, hint)
+            return Evidence(
+                "box test", box.residual, ForAll(multipliers), None, self._hint(box)
+            )
         descent = np.nan_to_num(box.descent) * self.units
         if rates.is_separable and descent.any():
             return self._worst_axis(box, descent)
@@ -80,6 +81,14 @@ class FirstOrder:
             duals = guess_multipliers(self.rates, piece).multipliers or duals
         duals = duals or Multipliers()
         return duals, self.verifier.test(duals, piece)
+
+    def _hint(self, box: Test) -> Array | None:
+        """The direction of a test that passed, if it falls by more than rounding."""
+        if box.residual <= MARGINAL:
+            return None
+        rates, value = box.descent * self.units, self.verifier.conditions.value
+        is_visible = np.abs(rates).max() > ROUNDING * abs(value)
+        return rates * self.units if is_visible else None
 
     def _worst_axis(self, box: Test, descent: Array) -> Evidence:
         """The refutation, where the box test is exact and has failed."""
@@ -170,8 +179,9 @@ class FirstOrder:
         """Its witness, if it has one, is the piece's multipliers."""
         multipliers, box = self._box_test(piece)
         if box.residual <= self.tolerance:
-            hint = box.descent * self.units**2 if box.residual > MARGINAL else None
-            return Evidence("enumeration", box.residual, multipliers, None, hint, 1)
+            return Evidence(
+                "enumeration", box.residual, multipliers, None, self._hint(box), 1
+            )
         if (steepest := self.directional.solve(piece)) is None:
             return Evidence("enumeration", np.inf, None, piece)
         residual = self.verifier.test(steepest.multipliers, piece).residual

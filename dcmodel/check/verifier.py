@@ -139,7 +139,13 @@ class Verifier:
                 limit = GAP_SHARE * self.tolerance
                 return self._gap(witness, limit), limit, None
             case LossMinimum(inner) if self.relaxed is not None:
-                return self.relaxed._measure(inner)
+                residual, limit, duals = self.relaxed._measure(inner)
+                if (
+                    duals is not None
+                ):  # the DC rows, which it leaves out, are not needed
+                    unused = np.zeros(len(self.problem.opposite))
+                    duals = duals._replace(rows=np.r_[duals.rows, unused])
+                return residual, limit, duals
             case Bound(residual) if self.has_all_pieces:
                 return residual, self.tolerance, None
         return np.inf, self.tolerance, None

@@ -118,7 +118,7 @@ def lying(kind, honest):
 @pytest.mark.parametrize(
     "kind", ["zero duals", "negated duals", "solved", "infeasible", "unbounded"]
 )
-@pytest.mark.parametrize("case", WRONG)
+@pytest.mark.parametrize("case", ["rows", "kinks", "a budget", "a cone"])
 def test_a_solvers_status_and_duals_earn_no_claim(monkeypatch, case, kind):
     model, x = wrong(case)
     with monkeypatch.context() as patch:
