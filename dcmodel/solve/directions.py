@@ -21,7 +21,7 @@ from dcmodel.tolerances import NOISE, TIE
 _DAMPING = ((1.0, NOISE), (0.8, NOISE), (0.5, NOISE), (0.0, NOISE), (0.0, 1e-8))
 _OVERHEAD = 400_000  # multiplications that take as long as Python does over a product
 _FEWEST, _MOST = 5, 200  # products that conjugate gradients need, and may have
-_MOST_WITH_ROWS = 600  # entries; past this, Clarabel is faster than a dense QP
+_MOST_WITH_ROWS = 1200  # entries; past this, Clarabel is faster than a dense QP
 
 
 class Model:

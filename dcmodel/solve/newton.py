@@ -18,7 +18,7 @@ from dcmodel.solve.pricing import solve_by_pricing
 from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import NEAR, TIE
 
-_MOST_ROWS = 150  # past this, a dense QP for each step is slower than Clarabel
+_MOST_ROWS = 600  # past this, a dense QP for each step is slower than Clarabel
 _SHARE = 50  # fetching one column in this many costs about as much as a pass,
 _BATCH = 24, 128  # so a round adds that many, within these limits
 _TALL = 2000  # rows, past which a look at a few costs less than fetching in vain

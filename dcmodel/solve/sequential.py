@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros, selector
+from dcmodel.graph.atoms import Norm
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.solve.backend import Backend, Failure, Solution
@@ -49,6 +50,9 @@ class Sequential(Backend):
         x, is_quadratic = piece.anchor, work.smooth_loss.is_quadratic
         groups, region = problem.combined.groups, problem.region
         is_free = (problem.combined.separable.xi == 0) & (groups.label < 0)
+        for atom in atoms_in(problem.combined.blocks.g_rest):  # groups that overlap
+            if isinstance(atom, Norm) and atom.argument.selection:
+                is_free[atom.argument.selection[0]] = False
         is_free &= (region.lower < 0) & (region.upper > 0)
         widest, settled = _widest(work), False
         if np.count_nonzero(x) > widest:  # the solution may yet be sparse
@@ -89,10 +93,9 @@ class _Model:
         """The columns outside the working set that a gradient step moves the most."""
         if working.all():
             return ~working
-        # Differences pass prices along a chain, so they would admit few at a time.
-        is_chained = any(
-            a.polyhedral for a in atoms_in(self.work.problem.combined.g_rest)
-        )
+        # Differences and overlaps pass prices along a chain, and admit few at a time.
+        rest = atoms_in(self.work.problem.combined.blocks.g_rest)
+        is_chained = any(atom.kinked for atom in rest)
         start = working | (len(x) <= _FEW or is_chained)
         y = self._minimiser(x, sp.eye_array(len(x)), start, _ROUNDS)
         move = np.abs(y / self.units) * ~working
