@@ -3,7 +3,7 @@
 import numpy as np
 
 from dcmodel.arrays import Array
-from dcmodel.check.box import Range, axis_descent, one_sided_rates
+from dcmodel.check.box import Range, axis_descent
 from dcmodel.problem.regulariser import Regulariser
 
 
@@ -14,8 +14,8 @@ def steepest_descent(
 
     It is zero just where x is stationary, provided that no fold is at a kink.
     """
-    smooth = np.zeros(())  # the folds' own slopes stand for h's
-    rates = one_sided_rates(x, regulariser.entries.slope(np.abs(x)), (smooth, smooth))
+    rate = regulariser.entries.slope(np.abs(x))  # with the folds' own slopes for h's
+    rates = np.where(x < 0, -rate, rate), np.where(x > 0, -rate, rate)
     descent = axis_descent(x, gradient + regulariser.group_slope(x), rates, bounds)
     return regulariser.shrink(x, descent)
 

@@ -41,6 +41,8 @@ class Screened:
         return self.design.column_norms
 
     def take(self, wanted: Array) -> Columns:
+        if self._held is not None and wanted.tobytes() == self._order.tobytes():
+            return self._held
         fresh = wanted[self.place[wanted] < 0]
         if not len(self._order):
             self._held = self.design.take(fresh)
@@ -48,7 +50,7 @@ class Screened:
             self._held = self._held.joined(self.design.take(fresh))
         self.place[fresh] = len(self._order) + np.arange(len(fresh))
         self._order = np.concatenate([self._order, fresh])
-        is_all = np.array_equal(wanted, self._order)
+        is_all = wanted.tobytes() == self._order.tobytes()
         return self._held if is_all else self._held.take(self.place[wanted])
 
     def apply(self, x: Array) -> Array:

@@ -117,7 +117,7 @@ class Columns:
         return (self.rows @ s.T).T
 
     def take(self, wanted: Array | slice) -> Self:
-        return replace(self, rows=self.rows[wanted])
+        return type(self)(self.rows[wanted])
 
     @property
     def column_norms(self) -> Array:
@@ -227,7 +227,7 @@ def _stacked(top: Matrix, bottom: Matrix) -> Matrix:
 
 
 def _gram(rows: Matrix, weights: Array, first: int) -> Array:
-    if weights.min() == weights.max():
+    if weights[0] == weights[-1] and weights.min() == weights.max():
         return weights[0] * dense(rows[first:] @ rows.T)
     if first:
         return dense(scale_columns(rows[first:], weights) @ rows.T)

@@ -24,15 +24,17 @@ class BlockDiagonal(NamedTuple):
     weight: Any = None  # the same throughout each label
 
     def take(self, wanted: Array) -> BlockDiagonal:
-        return BlockDiagonal(*(part[wanted] for part in self if part is not None))
+        return BlockDiagonal(*[part[wanted] for part in self if part is not None])
 
-    def add_to(self, matrix: Array) -> None:
+    def plus(self, matrix: Array) -> Array:
+        matrix = matrix.copy()
         matrix.flat[:: len(matrix) + 1] += self.diagonal
         if self.label is not None:
             i, j = np.divmod(
                 nonzeros((self.label[:, None] == self.label).ravel()), len(matrix)
             )
             matrix[i, j] += (self.weight * self.axis)[i] * self.axis[j]
+        return matrix
 
     def times(self, v: Array) -> Array:
         if self.label is None:
@@ -117,7 +119,8 @@ class Regulariser:
         self, x: Array, heading: Array | None, share: float, bends: Array
     ) -> BlockDiagonal:
         """The Hessian there, with a share of what is concave, in entries that bend."""
-        return BlockDiagonal(_damped(self.entries.curvature(np.abs(x)), share * bends))
+        own = self.entries.curvature(np.abs(x))
+        return BlockDiagonal(np.maximum(own, share * bends * own))
 
     def group_slope(self, x: Array, heading: Array | None = None) -> Array | float:
         """The groups' share of `slope`."""
@@ -262,7 +265,7 @@ class GroupRegulariser(Regulariser):
         return nonzeros(is_wanted)
 
 
-def _damped(curvature: Array, share: Array | float) -> Array:
+def _damped(curvature: Array, share: float) -> Array:
     return np.maximum(curvature, share * curvature)
 
 

@@ -1,7 +1,7 @@
 """A sum of smooth losses of affine maps, however it was typed, and its derivatives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ class Smooth:
                     terms.append(Term(loss, Design(design), design.offset))
         return Smooth(terms, ridge, linear)
 
-    @property
+    @cached_property
     def is_quadratic(self) -> bool:
         return all(term.loss.is_quadratic for term in self.terms)
 
@@ -70,11 +70,11 @@ class Smooth:
 
     def tilted(self, slope: Array | float) -> Smooth:
         """This function less slope @ x."""
-        return replace(self, linear=self.linear - slope)
+        return Smooth(self.terms, self.ridge, self.linear - slope, self.gram)
 
     def take(self, wanted: Array) -> Smooth:
         """As a function of x[wanted], with the other entries at zero."""
-        terms = [term._replace(design=term.design.take(wanted)) for term in self.terms]
+        terms = [Term(loss, A.take(wanted), b) for loss, A, b in self.terms]
         gram = None if self.gram is None else self.gram[wanted].take(wanted, 1)
         return Smooth(terms, self.ridge[wanted], self.linear[wanted], gram)
 
@@ -109,6 +109,8 @@ class Expansion:
         self.direct = function.ridge * x + function.linear  # the gradient, less terms'
         if function.gram is not None:
             self.direct += x @ function.gram
+        if not function.terms:
+            self.gradient, self.curvatures = self.direct, []
 
     @cached_property
     def losses(self) -> list[Array]:
@@ -127,8 +129,10 @@ class Expansion:
 
     @cached_property
     def gradient(self) -> Array:
-        pairs = zip(self.function.terms, self.slopes, strict=True)
-        return sum((term.design.pull(slope) for term, slope in pairs), self.direct)
+        total = self.direct
+        for term, slope in zip(self.function.terms, self.slopes, strict=True):
+            total = total + term.design.pull(slope)
+        return total
 
     @cached_property
     def curvatures(self) -> list[Curvature]:
@@ -166,9 +170,9 @@ class Hessian:
         return self.gram is None and all(A.is_sparse for A, _ in self.parts)
 
     def matrix(self) -> Array:
-        total = np.diag(self.ridge)
-        if self.gram is not None:
-            total += self.gram
+        size = len(self.ridge)
+        total = np.zeros((size, size)) if self.gram is None else self.gram.copy()
+        total.flat[:: size + 1] += self.ridge
         for A, curvature in self.parts:
             total += curvature.on(A)
         return total

@@ -1,7 +1,8 @@
 """One Newton direction: the minimiser of a quadratic model, made convex if need be."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, tee
 from typing import NamedTuple
 
 import daqp
@@ -17,9 +18,8 @@ from dcmodel.solve.backend import Failure
 from dcmodel.solve.working import DENSE_LIMIT
 from dcmodel.tolerances import NOISE, TIE
 
-# The share of h's curvature kept and the ridge added, until the matrix is definite.
-_DAMPING = ((1.0, NOISE), (0.8, NOISE), (0.5, NOISE), (0.0, NOISE), (0.0, 1e-8))
 _OVERHEAD = 400_000  # multiplications that take as long as Python does over a product
+_SMALL = 40  # with fewer entries, a new factor is always the cheaper
 _FEWEST, _MOST = 5, 200  # products that conjugate gradients need, and may have
 _MOST_WITH_ROWS = 1200  # entries; past this, Clarabel is faster than a dense QP
 
@@ -31,36 +31,29 @@ class Model:
     without curvature get `floor`, which acts as a proximal term.
     """
 
+    diagonal: Array  # of the smooth part, once a matrix or a product has been asked for
+
     def __init__(
         self, smooth: Hessian, penalty: Callable[[float], BlockDiagonal], floor: Array
     ) -> None:
         self.smooth, self.penalty, self.floor = smooth, penalty, floor
 
-    @cached_property
-    def _matrix(self) -> Array:
-        return self.smooth.matrix()
-
-    @cached_property
-    def _own_diagonal(self) -> Array:
-        is_formed = "_matrix" in vars(self)
-        return self._matrix.diagonal() if is_formed else self.smooth.diagonal()
-
-    @property
-    def diagonal(self) -> Array:
-        """Of the smooth part."""
-        return np.maximum(self._own_diagonal, self.floor)
-
-    def matrix(self, share: float, ridge: float) -> Array:
-        matrix = self._matrix.copy()
-        matrix.flat[:: len(matrix) + 1] = np.maximum(matrix.diagonal(), self.floor) * (
-            1 + ridge
-        )
-        self.penalty(share).add_to(matrix)
-        return matrix
+    def matrices(self) -> Iterator[tuple[Array, float]]:
+        """With less and less of the concave part, and at last with a ridge too."""
+        smooth = self.smooth.matrix()
+        self.diagonal = np.maximum(smooth.diagonal(), self.floor)
+        smooth.flat[:: len(smooth) + 1] = (1 + NOISE) * self.diagonal
+        yield (whole := self.penalty(1.0).plus(smooth)), 1.0
+        convex = self.penalty(0.0).plus(smooth)
+        concave = whole - convex
+        for share in (0.8, 0.5, 0.0):
+            yield convex + share * concave, share
+        yield convex + np.diag(1e-8 * convex.diagonal()), 0.0
 
     def product(self) -> Callable[[Array], Array]:
-        penalty = self.penalty(1.0)
-        lift = (1 + NOISE) * self.diagonal - self._own_diagonal
+        own, penalty = self.smooth.diagonal(), self.penalty(1.0)
+        self.diagonal = np.maximum(own, self.floor)
+        lift = (1 + NOISE) * self.diagonal - own
         return lambda v: self.smooth.times(v) + penalty.times(v) + lift * v
 
     @property
@@ -95,12 +88,14 @@ class Directions:
         gradient: Array,
         entries: Array,
         forcing: float,
-        is_blocked: Callable[[Array], Array],
+        is_blocked: Callable[[Array], Array] | None,
     ) -> tuple[Array, bool]:
         """The step in these entries of x, and whether it used all of the curvature.
 
         It may leave the share `forcing` of the gradient.
         """
+        if len(entries) < _SMALL:
+            return _factored(model, gradient, is_blocked)[:2]
         affordable = model.products_per_factor
         if (limit := int(min(affordable - self._spent, _MOST))) >= _FEWEST:
             system = model.product(), self._preconditioner(model, entries), gradient
@@ -108,35 +103,11 @@ class Directions:
             self._spent += count
             if count < limit or affordable == np.inf:
                 return step, is_convex
-        return self._factored(model, gradient, entries, is_blocked)
-
-    def _factored(
-        self, model: Model, gradient: Array, entries: Array, is_blocked: Callable
-    ) -> tuple[Array, bool]:
-        """By Cholesky; and again without the entries that could not move at all."""
-        kept = np.arange(len(entries))
-        while True:
-            for share, ridge in _DAMPING:
-                matrix = model.matrix(share, ridge)
-                if len(kept) < len(entries):
-                    matrix = matrix[kept].take(kept, 1)
-                factor, failed = dpotrf(
-                    matrix.T, lower=True, clean=False, overwrite_a=True
-                )
-                if not failed:
-                    break
-            else:
-                raise Failure("its Hessian is not positive definite")
-            step = np.zeros(len(entries))
-            step[kept] = _solved(factor, -gradient[kept])
-            blocked = is_blocked(step)[kept]
-            if not blocked.any() or blocked.all():
-                break
-            kept = kept[~blocked]
+        step, is_exact, self._factor, kept = _factored(model, gradient, is_blocked)
         self._place[self._entries] = -1
-        self._factor, self._entries, self._spent = factor, entries[kept], 0
+        self._entries, self._spent = entries[kept], 0
         self._place[self._entries] = np.arange(len(kept))
-        return step, share == 1
+        return step, is_exact
 
     def _preconditioner(self, model: Model, entries: Array) -> Callable[[Array], Array]:
         """The old factor on the entries that it has, and the diagonal on the others."""
@@ -159,6 +130,32 @@ class Directions:
             return result
 
         return inverse
+
+
+def _factored(
+    model: Model, gradient: Array, is_blocked: Callable[[Array], Array] | None
+) -> tuple[Array, bool, Array, Array]:
+    """The step by Cholesky, and again without the entries that could not move at all.
+
+    Also whether it used all of the curvature; the factor; and the entries in that.
+    """
+    kept, matrices = np.arange(len(gradient)), model.matrices()
+    while True:
+        matrices, trials = tee(matrices)
+        for matrix, share in trials:  # noqa: B007
+            if len(kept) < len(gradient):
+                matrix = matrix.take(kept, 0).take(kept, 1)
+            factor, failed = dpotrf(matrix.T, lower=True, clean=False)
+            if not failed:
+                break
+        else:
+            raise Failure("its Hessian is not positive definite")
+        step = np.zeros(len(gradient))
+        step[kept] = _solved(factor, -gradient[kept])
+        movable = kept if is_blocked is None else kept[~is_blocked(step)[kept]]
+        if len(movable) in (0, len(kept)):
+            return step, share == 1, factor, kept
+        kept = movable
 
 
 def _solved(factor: Array, v: Array) -> Array:
@@ -212,8 +209,10 @@ def constrained_direction(
     if len(x) > _MOST_WITH_ROWS:
         raise Failure("too many entries are free to move")
     A, b, equal, binding = rows
-    convex = model.matrix(0.0, 0.0)
-    root = convex.diagonal() ** -0.5
+    matrices = model.matrices()
+    first = next(matrices)
+    # Small groups are far stiffer than the loss, so their curvature sets units too.
+    root = np.maximum(model.diagonal, first[0].diagonal()) ** -0.5
     size = max(np.abs(x / root).max(), np.abs(gradient * root).min()) or 1.0
     unit, scales = root * size, np.outer(root, root)
     A, gradient = A * unit, gradient * unit / size**2
@@ -222,13 +221,11 @@ def constrained_direction(
     # Curvature across rows that stay binding changes no answer, and aids definiteness.
     across = 30 * A[binding].T
     stiffness, gradient = across @ A[binding], gradient - across @ b[binding]
-    for share, _ in _DAMPING[:-1]:
-        matrix = model.matrix(share, 0.0) * scales + stiffness
+    for unscaled, share in chain([first], matrices):  # noqa: B007
+        matrix = unscaled * scales + stiffness
         factor, failed = dpotrf(matrix, lower=True)
         if not failed and factor.diagonal().min() > 1e-4:
             break
-    else:
-        matrix.flat[:: len(x) + 1] *= 1 + 1e-9
     lower = np.concatenate([(bounds[0] - x) / unit, np.where(equal, b, -np.inf)])
     upper = np.concatenate([(bounds[1] - x) / unit, b])
     lower, upper = np.maximum(lower, -1e30), np.minimum(upper, 1e30)

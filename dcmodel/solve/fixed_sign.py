@@ -5,8 +5,7 @@ smooth, so folded penalties are kept whole rather than linearised. That ends the
 tail of DC iterations. A block that a step would carry through zero stops there exactly.
 """
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,10 +67,9 @@ class FixedSignNewton:
         self.equal = np.append(region.equal, np.zeros(len(budgets), bool))
         self.prices, self.noise = np.zeros(len(self.equal)), 0.0
         self.directions = work.remembered("factor", lambda: Directions(problem.size))
-        self._diagonal = np.zeros(
-            len(columns)
-        )  # of the Hessian, where it has been seen
-        self._free: tuple[Array, Smooth] | None = None
+        # The Hessian's diagonal, as far as it has been seen.
+        self._diagonal = np.zeros(len(columns))
+        self._free = b"", self.smooth  # as a function of the last free entries
 
     def minimise(
         self, regulariser: Regulariser, x: Array, guess: Array | None = None
@@ -90,7 +88,7 @@ class FixedSignNewton:
         point, kept = self.smooth.at(x), np.zeros(len(x), bool)
         if guess is not None:
             ahead = self.smooth.at(np.minimum(np.maximum(guess, lower), upper))
-            point = ahead if self._change(point, ahead) < 0 else point
+            point = ahead if self._change_from(point)(ahead) < 0 else point
         runaway = 1e9 * np.maximum(self.units, np.abs(x))
         stalls, idle, gained = 0, 0, 0.0
 
@@ -105,7 +103,7 @@ class FixedSignNewton:
             terms = self._terms(point, shift)
             violation = (np.abs(descent) - self.tolerance * terms) * self.units
             violation -= self.noise
-            if violation.max() <= 0 and (iteration or not has_rows):
+            if (worst := violation.max()) <= 0 and (iteration or not has_rows):
                 return x
 
             is_positive = np.where(x == 0, gradient < 0, x > 0)
@@ -137,7 +135,7 @@ class FixedSignNewton:
             if has_rows:
                 new = self._along_rows(orthant, model, free)
             else:
-                error = violation.max() / ((terms * self.units).max() or 1.0)
+                error = worst / ((terms * self.units).max() or 1.0)
                 new = self._in_box(orthant, model, free, error)
             self._diagonal[free] = model.diagonal
             if new is None:
@@ -175,10 +173,9 @@ class FixedSignNewton:
         bends: Array,
     ) -> Model:
         point = orthant.point
-        if self._free is None or not np.array_equal(self._free[0], free):
-            self._free = free, self.smooth.take(free)
+        if (key := free.tobytes()) != self._free[0]:
+            self._free = key, self.smooth.take(free)
 
-        @cache
         def curvature(share: float) -> BlockDiagonal:
             return penalty.curvature(point.x, orthant.heading, share, bends).take(free)
 
@@ -189,18 +186,22 @@ class FixedSignNewton:
         self, orthant: _Orthant, model: Model, free: Array, error: float
     ) -> Expansion:
         """Newton's method squares the relative `error`, so no step need do better."""
-        direction = np.zeros(len(self.columns))
+        x, direction = orthant.point.x, np.zeros(len(self.columns))
 
         def is_blocked(step: Array) -> Array:
-            if orthant.heading is None:  # nothing enters, so nothing starts at a wall
-                return np.zeros(len(step), bool)
             direction[free] = step
-            return np.minimum(*self._walls(orthant, direction))[free] == 0
+            limit = np.where(direction > 0, orthant.high, orthant.low)
+            turns_back = self.every.crossing(x, orthant.heading, direction) == 0
+            return ((x == limit) | turns_back)[free]
 
         slope, entries = orthant.slope[free], self.columns[free]
         forcing = min(max(error, 0.01 * self.tolerance / error), 0.03)
         step, is_exact = self.directions.solve(
-            model, slope, entries, forcing, is_blocked
+            model,
+            slope,
+            entries,
+            forcing,
+            None if orthant.heading is None else is_blocked,
         )
         direction[free] = step
         return self._search(orthant, direction, 1.0 if is_exact else _LONGEST)
@@ -242,12 +243,14 @@ class FixedSignNewton:
         held: tuple[Array, Array, bool] | None = found
         while (
             held
-            and (crossed := ~zero & (self._walls(orthant, held[0] - x)[1] <= 1)).any()
+            and (
+                crossed := ~zero & (self.every.crossing(x, heading, held[0] - x) <= 1)
+            ).any()
         ):
             held = solved(zero := zero | crossed)
         is_held = held is not None and bool(zero.any())
         if held and is_held and not is_outside:
-            is_held = bool(self._change(point, self.smooth.at(held[0])) <= 0)
+            is_held = bool(self._change_from(point)(self.smooth.at(held[0])) <= 0)
         found = held if held and is_held else found
         y, self.prices, is_exact = found
         self.prices[len(self.b) :].clip(0.0, out=self.prices[len(self.b) :])
@@ -258,15 +261,15 @@ class FixedSignNewton:
         if not is_exact:  # go on past y, as far as the first bound or row
             rise = A @ step
             closing = ~self.equal & (rise > TIE * terms)
-            longest = np.minimum(*self._walls(orthant, step)).min(initial=_LONGEST)
-            longest = (gap / rise)[closing].min(initial=longest)
+            longest = self._walls(orthant, step).min(initial=_LONGEST)
+            longest = (gap / rise)[closing].min(initial=longest * (1 + 10 * ROUNDING))
         return self._search(orthant, step, longest, target=y)
 
-    def _walls(self, orthant: _Orthant, step: Array) -> tuple[Array, Array | float]:
-        """The lengths of step at which each entry meets a bound, and its group zero."""
+    def _walls(self, orthant: _Orthant, step: Array) -> Array:
+        """The length of step at which each entry meets a bound, or its group zero."""
         x, limit = orthant.point.x, np.where(step > 0, orthant.high, orthant.low)
         to_bound = np.where(step != 0, (limit - x) / step, np.inf)
-        return to_bound, self.every.crossing(x, orthant.heading, step)
+        return np.minimum(to_bound, self.every.crossing(x, orthant.heading, step))
 
     def _search(
         self,
@@ -276,48 +279,51 @@ class FixedSignNewton:
         target: Array | None = None,
     ) -> Expansion:
         """Backtrack along the step, projected on the orthant and the bounds."""
-        point, _, _, slope, low, high = orthant
-        x, (to_bound, to_zero) = point.x, self._walls(orthant, step)
-        if target is not None:
-            to_zero = np.inf  # which would leave the rows
-        limit, wall = np.where(step > 0, high, low), np.minimum(to_bound, to_zero)
-        wall = wall[wall > 0].min(initial=np.inf)
+        point, _, heading, slope, low, high = orthant
+        x, change_to = point.x, self._change_from(point)
+        # Rows forbid the projection of a group on zero.
+        to_zero = self.every.crossing(x, heading, step) if target is None else np.inf
 
         def along(length: float) -> Array:
-            y = np.where(length < to_bound, x + length * step, limit)
-            y = np.where(length < to_zero, y, 0.0)
+            y = (x + length * step) * (length < to_zero) + 0.0  # and so never -0
             return np.minimum(np.maximum(y, low), high)
 
         length, y = 1.0, along(1.0) if target is None else target
         for _ in range(50):
-            change = self._change(point, new := self.smooth.at(y))
+            change = change_to(new := self.smooth.at(y))
             if change <= min(1e-4 * (slope @ (y - x)), 0.0):
                 break
-            # Try the first wall itself, so that the next step starts on a new face.
+            # Try just past the first wall, so that the next step starts on a new face.
+            walls = self._walls(orthant, step)
+            wall = walls[walls > 0].min(initial=np.inf) * (1 + 10 * ROUNDING)
             is_next = wall < length and (wall > length / 3 or length < 0.05)
             y = along(length := wall if is_next else length / 3)
         else:
             return point
         while 1 <= length < 0.99 * longest:  # a damped model undershoots
             further = self.smooth.at(along(length := min(2 * length, longest)))
-            if not (gain := self._change(point, further)) < change:
+            if not (gain := change_to(further)) < change:
                 break
             new, change = further, gain
         return new
 
-    def _change(self, old: Expansion, new: Expansion) -> float:
+    def _change_from(self, old: Expansion) -> Callable[[Expansion], float]:
         """The least that the objective's change can be, given its rounding error."""
-        before, after = map(self.regulariser.value, (old.x, new.x))
-        change, step = after - before - 10 * ROUNDING * abs(before), new.x - old.x
-        if self.smooth.is_quadratic:  # the trapezoid rule is exact, and does not cancel
-            return change + (old.gradient + new.gradient) @ step / 2
-        change += (
-            (old.direct + new.direct) @ step / 2 + sum(new.losses) - sum(old.losses)
-        )
-        parts = zip(old.losses, old.slopes, old.predictors, strict=True)
-        return change - 10 * ROUNDING * sum(
-            abs(f) + abs(s) @ abs(u) for f, s, u in parts
-        )
+        value, is_quadratic = self.regulariser.value, self.smooth.is_quadratic
+        before = value(old.x)
+        size = abs(before)
+        if not is_quadratic:
+            for f, s, u in zip(old.losses, old.slopes, old.predictors, strict=True):
+                before, size = before + f, size + abs(f) + abs(s) @ abs(u)
+
+        def change_to(new: Expansion) -> float:
+            change = value(new.x) - before - 10 * ROUNDING * size
+            if is_quadratic:  # the trapezoid rule is then exact, and does not cancel
+                return change + (old.gradient + new.gradient) @ (new.x - old.x) / 2
+            direct = (old.direct + new.direct) @ (new.x - old.x) / 2
+            return sum(new.losses, change + direct)
+
+        return change_to
 
 
 def lagrangian(
