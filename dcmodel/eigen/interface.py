@@ -135,7 +135,7 @@ def sparse_eigen_path(
     Returns
     -------
     EigenPath
-        In the order given.
+        In the order given. After Ctrl-C, it has the values that were reached.
     """
     name, value = _chosen(lam=lam, tau=tau, k=k)
     levels = read_levels(name, value)
@@ -151,8 +151,12 @@ def sparse_eigen_path(
         share = 1.0 if last is None else _WARM_SHARE
         results[level] = problem.solve(name, level, last, share)
         last = results[level].vector
+        if results[level].status == Status.INTERRUPTED:
+            break
     _warn_of_failures(results.values())
-    return EigenPath(tuple(results[level] for level in levels.tolist()))
+    return EigenPath(
+        tuple(results[level] for level in levels.tolist() if level in results)
+    )
 
 
 def _chosen(**options: Any) -> tuple[str, Any]:

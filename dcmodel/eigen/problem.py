@@ -1,7 +1,9 @@
 """Declaring the model, and running the shared search and loop on it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -22,18 +24,20 @@ from dcmodel.eigen.starts import Starts
 from dcmodel.errors import InfeasibleError, ModelError
 from dcmodel.model import Model
 from dcmodel.problem.reading import Reader
-from dcmodel.search.search import affordable, improvements, is_lower
+from dcmodel.results import Status
+from dcmodel.search.search import Search, affordable
 from dcmodel.search.starts import land
 from dcmodel.solve.conic import Conic
 from dcmodel.solve.projection import sparse_point
 from dcmodel.solve.solver import Solver
-from dcmodel.solve.workspace import Workspace
+from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.declaration import Declaration
+from dcmodel.tolerances import FEASIBLE
 
 Constraints = Callable[[cp.Variable], Any]
 
 _FEWEST_STARTS = 3
-_AGREEING = 8  # starts that must reach the best point, with 2 more for each that fails
+_AGREEING = 8  # starts that must reach the best point
 
 
 class Problem:
@@ -88,14 +92,24 @@ class Problem:
             )
             work = Workspace(model._problem())
             solver = Solver(form if self.has_closed_form else _General(form))
-            x = self._search(self.settings.descent(work, solver), form, start, share)
+            search = Search(self.settings.descent(work, solver), sparse_point(work))
+            work.deadline, interrupted = self.deadline, False
+            try:
+                with suppress(OutOfTime):
+                    self._search(search, form, start, share)
+            except KeyboardInterrupt:  # so the driver must only report the best point
+                self.deadline, interrupted = -np.inf, True
+            x = search.best
             proof = self._proof(model, work, form) if self.settings.globally else None
             for _ in range(2):  # the descent may change which entry is the largest
                 driver = Driver(model._declaration, work, self.settings, solver)
                 driver.proof = proof
                 result = driver.solve(_oriented(work, x), self.deadline)
-                if _oriented(work, x := result.x) is x:
+                x = result.x
+                if _oriented(work, x) is x or result.status == Status.INTERRUPTED:
                     break
+            if interrupted:
+                result = replace(result, status=Status.INTERRUPTED)
             if not isinstance(form, Counted) or len(result.support) <= form.k:
                 v = x + 0.0  # no negative zeros
                 value = self.pencil.given_value(v)
@@ -115,44 +129,38 @@ class Problem:
         return proof
 
     def _search(
-        self, descent: Descent, form: Form, start: Array | None, share: float
-    ) -> Array:
-        """The best of v = 0 and the ends of descents, each improved by moves."""
-        work, best = descent.work, sparse_point(descent.work)
-        limit, ends = int(share * affordable(descent)), list[float]()
-
-        def wanted(anchors: Iterable[Array]) -> Iterator[Array]:
-            for count, anchor in enumerate(anchors):
-                hits = sum(not is_lower(min(ends), end) for end in ends)
-                agreed = hits >= _AGREEING + 2 * (len(ends) - hits)
-                if count >= _FEWEST_STARTS and (agreed or descent.subproblems >= limit):
-                    return
-                yield anchor
-
-        random = self.starts.random(descent.rng)
-        anchors = chain(
-            wanted(chain(self.starts.informed(form), islice(random, 100)))
-            if share
-            else (),
-            islice(random, self.restarts),
+        self, search: Search, form: Form, start: Array | None, share: float
+    ) -> None:
+        """Descend from the start, then from the search's own, then the restarts."""
+        descent = search.descent
+        limit, random = (
+            int(share * affordable(descent)),
+            self.starts.random(descent.rng),
         )
-        for anchor in chain(
-            [] if start is None else [start], self._sided(form, anchors)
-        ):
-            if (x := self._land(descent, form, anchor)) is None:
-                continue
-            merit = work.value(x)
-            is_new = all(is_lower(merit, end) or is_lower(end, merit) for end in ends)
-            if share and is_new:
-                *_, x = x, *improvements(descent, x, limit + 10 * self.restarts)
-            ends.append(work.value(x))
-            best = x if is_lower(ends[-1], work.value(best)) else best
-        return best
+        own = chain(self.starts.informed(form), islice(random, 100))
+
+        def run(anchors: Iterable[Array], limit: int) -> None:
+            list(
+                search.over(
+                    map(partial(self._land, descent, form), anchors), limit, _AGREEING
+                )
+            )
+
+        if start is not None:
+            run([start], limit)
+        if share:
+            for anchor in self._sided(form, islice(own, _FEWEST_STARTS)):
+                run([anchor], limit)
+            if descent.subproblems < limit:
+                run(self._sided(form, own), limit)
+        for anchor in self._sided(form, islice(random, self.restarts)):
+            run([anchor], limit and limit + 10 * self.restarts)
 
     def _land(self, descent: Descent, form: Form, anchor: Array) -> Array | None:
         if not self.has_closed_form:
             return land(descent, anchor)
         # One step goes all the way and reads no piece, so spare the listing of ties.
+        descent.work.time_left()
         descent.subproblems += 2
         return form.fixed_point(anchor)
 
@@ -169,7 +177,7 @@ class Problem:
 def _oriented(work: Workspace, x: Array) -> Array:
     """Of x and -x, the feasible one whose first largest entry is positive."""
     size = np.abs(x)
-    first = np.argmax(size >= size.max() * (1 - 1e-9))
+    first = np.argmax(size >= size.max() * (1 - FEASIBLE))
     return -x if x[first] < 0 and work.problem.is_feasible(-x) else x
 
 

@@ -1,6 +1,7 @@
 """Input as users hold it, in any units; and what is refused."""
 
 import tracemalloc
+from itertools import count
 
 import cvxpy as cp
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import dcmodel as dc
+from dcmodel.eigen.forms import Form
 from dcmodel.solve.conic import Conic
 
 F = np.array([[2, -1, 0, 1], [1, 3, 1, 0], [0, 1, -2, 1]])
@@ -114,6 +116,36 @@ def test_restarts_leave_a_poor_start_and_repeat(monkeypatch):
     first, second = (dc.sparse_eigen(**options, restarts=10) for _ in range(2))
     assert first.value == pytest.approx(3)
     assert np.array_equal(first.vector, second.vector)
+
+
+@levels
+def test_ctrl_c_in_the_search_returns_the_best_point_so_far(level, monkeypatch):
+    real, calls = Form.fixed_point, count()
+
+    def fixed_point(form, anchor):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return real(form, anchor)
+
+    monkeypatch.setattr(Form, "fixed_point", fixed_point)
+    with pytest.warns(dc.ConvergenceWarning):
+        result = dc.sparse_eigen(Q, **level)
+    assert (result.status, next(calls)) == ("interrupted", 3)
+    assert result.objective > 0
+    calls = count()
+    with pytest.warns(dc.ConvergenceWarning):
+        path = dc.sparse_eigen_path(Q, k=[2, 3, 4])
+    assert [result.status for result in path] == ["interrupted"]
+
+
+@pytest.mark.parametrize("globally", [False, True])
+def test_the_time_limit_reaches_the_search(globally, monkeypatch):
+    monkeypatch.delattr(Form, "fixed_point")
+    with pytest.warns(dc.ConvergenceWarning):
+        result = dc.sparse_eigen(
+            Q, k=2, restarts=10**6, time_limit=0, globally=globally
+        )
+    assert result.status == "time_limit"
 
 
 def test_a_wide_factor_never_forms_q():
