@@ -276,7 +276,7 @@ def _spare_diagonal(H: Array, wanted: Array) -> Array:
 
 def _root_box(smooth: SmoothProblem, best: Incumbent) -> tuple[Array, Array] | None:
     """Bounds on every point whose loss alone is below the incumbent's objective."""
-    fit = smooth.minimise(best.x, to_rank=True)
+    fit = smooth.minimise(smooth.minimise(best.x).x, to_rank=True)
     assert fit.inverse is not None
     H = smooth.hessian(smooth.rows("curvature", smooth.predictor(fit.x)))
     level = best.value + TIE * abs(best.value)

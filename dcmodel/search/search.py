@@ -19,6 +19,7 @@ from dcmodel.search.starts import (
     land,
     random_anchor,
 )
+from dcmodel.search.stiff import unweighted_starts
 from dcmodel.search.terms import term_moves
 from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import DISTINCT
@@ -171,7 +172,11 @@ class Search:
     def _sparse_starts(self, is_rough: bool) -> Iterator[Array | None]:
         descent, work, x = self.descent, self.work, self.best
         problem = work.problem
-        for anchor in eigenvector_starts(problem, x, descent.rng):
+        anchors = (
+            eigenvector_starts(problem, x, descent.rng),
+            unweighted_starts(work, x),
+        )
+        for anchor in chain(*anchors):
             yield land(descent, anchor)
         if is_rough:  # shed the weakest entries, and let the rest settle again
             yield by_continuation(descent, x, [_HEAVIER * problem.gamma])

@@ -4,11 +4,14 @@ It works on the functions as declared, and not on g - h, so a start costs a frac
 a descent. It only proposes points: the best is then descended from and certified.
 """
 
+from itertools import cycle
+
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from dcmodel.arrays import Array, dense
 from dcmodel.graph.atoms import Atom, Opaque
+from dcmodel.graph.export import Exporter
 from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Linear
 from dcmodel.graph.point import Evaluation, atoms_in
@@ -18,6 +21,8 @@ from dcmodel.tolerances import FAR, NEAR, TIE
 
 _MOST_ENTRIES, _MOST_ROWS = 60, 400  # its steps are dense, and cubic in these
 _ITERATIONS = 100
+# Of the objective, in turn. With more, it leads further before the constraints tell.
+_WEIGHTS = 1.0, 30.0, 1000.0
 
 
 class SmoothProgram:
@@ -25,11 +30,11 @@ class SmoothProgram:
 
     def __init__(self, work: Workspace, rows: Linear, equal: Array) -> None:
         self.work, self.rows, self.equal = work, rows, equal
-        self._best: Array | None = None
-        self._least = np.inf
+        self._found: list[tuple[float, Array]] = []
         self._matrices: dict[Linear, list[Array]] = {}
-        sizes = Evaluation(work.problem.units).magnitude(rows.without_offset())
-        self._sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)
+        origin = work.problem.region.clip(np.zeros(work.problem.size))
+        self._sizes = Exporter(work.problem.units, origin).row_sizes(rows)
+        self._weights = cycle(_WEIGHTS)
 
     @staticmethod
     def of(work: Workspace) -> SmoothProgram | None:
@@ -57,7 +62,7 @@ class SmoothProgram:
     def minimum(self, start: Array) -> Array | None:
         """A feasible point near which the method stopped, if there is one."""
         problem, known = self.work.problem, dict[bytes, Evaluation]()
-        units, region = problem.units, problem.region
+        units, region, weight = problem.units, problem.region, next(self._weights)
         slopes: dict[bytes, Array] = {}
 
         def point(z: Array) -> Evaluation:
@@ -83,13 +88,13 @@ class SmoothProgram:
             if len(at := 1 + np.flatnonzero(chosen))
         ]
         z = minimize(
-            lambda z: value(z)[0],
+            lambda z: weight * value(z)[0],
             region.clip(start) / units,
-            jac=lambda z: slope(z)[0].copy(),
+            jac=lambda z: weight * slope(z)[0],
             method="SLSQP",
             bounds=Bounds(region.lower / units, region.upper / units),
             constraints=constraints,
-            options={"maxiter": _ITERATIONS, "ftol": TIE},
+            options={"maxiter": _ITERATIONS, "ftol": weight * TIE},
         ).x
         excess = value(z)[1:]
         if not (np.where(self.equal, np.abs(excess), excess) < NEAR).all():
@@ -97,19 +102,19 @@ class SmoothProgram:
         return self._finished(region.clip(z * units)) if np.abs(z).max() < FAR else None
 
     def _finished(self, x: Array) -> Array | None:
-        """x, made exact by Newton's method if it is the lowest yet."""
+        """An earlier point with x's value; or x, made exact if it is the lowest yet."""
         problem, value = self.work.problem, self.work.value(x)
         margin = NEAR * (abs(value) + NEAR * self._sizes[0])
-        if self._best is not None and abs(value - self._least) <= margin:
-            return self._best
-        if value < self._least:
-            found = on_face(self.work, x, NEAR)
-            if found and self.work.value(found.x) <= value + margin:
-                x = found.x if problem.is_feasible(found.x) else x
+        for known, y in self._found:
+            if abs(value - known) <= margin:
+                return y
+        is_lowest = all(value < known for known, _ in self._found)
+        if is_lowest and (found := on_face(self.work, x, NEAR)):
+            is_kept = self.work.value(found.x) <= value + margin
+            x = found.x if is_kept and problem.is_feasible(found.x) else x
         if not problem.is_feasible(x):
             return None
-        if value < self._least:
-            self._best, self._least = x, self.work.value(x)
+        self._found.append((value, x))
         return x
 
     def _jacobian(self, point: Evaluation, function: Linear) -> Array:

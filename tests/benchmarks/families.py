@@ -90,9 +90,11 @@ def second_component(rng):
 
 
 def stiff_poisson(rng):
-    X, w, b = rng.standard_normal((40, 60)), cp.Variable(60), cp.Variable()
+    X, w, b = rng.standard_normal((40, 200)), cp.Variable(200), cp.Variable()
     counts = rng.poisson(np.exp(3 + X[:, :3] @ [2, -2, 2]))
-    return _at_most(3, dc.poisson_loss(X @ w + b, counts), w)
+    # Too many columns to prove in time. The true ones fit to the level of the noise.
+    truth = dc.Model(dc.poisson_loss(X[:, :3] @ w[:3] + b, counts)).solve().objective
+    return _at_most(3, dc.poisson_loss(X @ w + b, counts), w), truth
 
 
 def logistic_subset(rng):
