@@ -28,7 +28,7 @@ def explored(descent: Descent, x: Array) -> Generator[Array, None, Array | None]
     """Yield ever better points. Return the best, or None if no search can beat it."""
     best = incumbent(descent, x, _GAP)
     with suppress(ModelError):  # there is no finite bound
-        tree = Tree(General(best, descent.work.time_left), best)
+        tree = Tree(General(descent.work, best), best)
         while tree.open_nodes and tree.nodes < _NODES:
             descent.work.time_left()
             tree.step()

@@ -4,7 +4,7 @@ The program is the `Lifted` problem within its envelopes. A node is split on the
 whose error, to first order, lowers the objective or the constraints the most.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import cvxpy as cp
 import numpy as np
@@ -21,6 +21,7 @@ from dcmodel.graph.linear import Input, Linear
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.problem.problem import Problem
 from dcmodel.solve.reduction import reduce_tall
+from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import FEASIBLE, NOISE, TOLERANCE
 
 MOST_UNBOUNDED = 16  # terms without a box: every combination of theirs is a node
@@ -33,7 +34,7 @@ class General:
 
     batch = 1
 
-    def __init__(self, best: Incumbent, time_left: Callable[[], float]) -> None:
+    def __init__(self, work: Workspace, best: Incumbent) -> None:
         self.problem = problem = best.problem
         self.lifted = lifted = Lifted(problem)
         self.units = units = lifted.units
@@ -46,7 +47,7 @@ class General:
         objective = reduce_tall(lifted.objective.without_offset(), len(units))
         cost = cp.sum(export.expression(objective.scaled(1 / self.scale)))
         constraints, stretch = self._exported(export), _stretch(problem)
-        self.relaxation = Relaxation(export.z, cost, constraints, stretch)
+        self.relaxation = Relaxation(work, export.z, cost, constraints, stretch)
         self._sizes = export.row_sizes(lifted.constraints)
         self._slopes = self._direct(lifted.penalty)[[0]].toarray()[0] / self.scale
         self._row_slopes = self._direct(lifted.constraints).T.tocsr()
@@ -55,8 +56,10 @@ class General:
         self._propagate(box)
         if self._needs_box(box):
             level = (best.value - self.constant + self.rounding) / self.scale
-            within = Relaxation(export.z, 0, [*constraints, cost <= level], stretch)
-            self._tighten(within, box, time_left)
+            within = Relaxation(
+                work, export.z, 0, [*constraints, cost <= level], stretch
+            )
+            self._tighten(within, box)
         if self._unbounded(box) > MOST_UNBOUNDED:
             raise no_bound("the objective does not confine the variables")
         self.root, self.node_bytes = Node(-np.inf, box), 500 + box.nbytes
@@ -121,9 +124,7 @@ class General:
         )
         return bool(self._unbounded(box)) or not all(kinds)
 
-    def _tighten(
-        self, within: Relaxation, box: Array, time_left: Callable[[], float]
-    ) -> None:
+    def _tighten(self, within: Relaxation, box: Array) -> None:
         """Narrow the inputs that read x to where the incumbent can be beaten."""
         pairs = zip(self.lifted.envelopes, self._maps, strict=True)
         direct = [
@@ -134,7 +135,6 @@ class General:
             before, failures, rows = np.isinf(box).sum(), 0, self._rows(box)
             for k in np.concatenate(direct):
                 for side, sign in enumerate((1.0, -1.0)):
-                    time_left()
                     cost = sign * (np.arange(len(self.units)) == k)
                     bound = within.minimise(box / units, rows, cost).bound
                     if abs(bound) < _WIDEST and bound * units[k] > sign * box[side, k]:

@@ -127,7 +127,7 @@ def rule_for(work: Workspace, best: Incumbent) -> Rule:
         return rule
     if work.data_size > _MOST_CONIC:
         raise _too_large(f"{_MOST_CONIC:,} numbers of data with this loss and penalty")
-    return General(best, work.time_left)
+    return General(work, best)
 
 
 def _cardinality(problem: Problem, best: Incumbent) -> Rule | None:

@@ -15,6 +15,8 @@ import scipy.sparse as sp
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 
 from dcmodel.arrays import Array
+from dcmodel.solve.interior import solve_cones
+from dcmodel.solve.workspace import Workspace
 from dcmodel.tolerances import NOISE
 
 # A multiplier is never exact, so a slope of about 1e-10 is left on each variable. Where
@@ -47,6 +49,7 @@ class Relaxation:
 
     def __init__(
         self,
+        work: Workspace,
         y: cp.Variable,
         objective: cp.Expression,
         constraints: Sequence[cp.Constraint],
@@ -55,7 +58,7 @@ class Relaxation:
         problem = cp.Problem(cp.Minimize(objective + 0 * cp.sum(y)), constraints)
         data, _, inverse = problem.get_problem_data(cp.CLARABEL, solver_opts={})
         self.c, self.b, self.dims = data["c"], data["b"], data["dims"]
-        self.A, self.stretch = sp.coo_array(data["A"]), stretch
+        self.A, self.stretch, self.work = sp.coo_array(data["A"]), stretch, work
         self.P = sp.csc_array(data.get("P", (len(self.c), len(self.c))))
         self.constant = float(inverse[-1]["offset"])
         self.own = data["param_prob"].var_id_to_col[y.id] + np.arange(y.size)
@@ -148,25 +151,14 @@ class Relaxation:
             clarabel.ZeroConeT(len(fixed)),
         ]
         matrix = sp.csc_array((entries, (at_row, at_column)), (len(b), len(c)))
-        settings = clarabel.DefaultSettings()
-        settings.verbose, settings.max_threads = False, 1
-        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
-        settings.chordal_decomposition_enable = False  # or the duals would be others
-        P = sp.triu(self.P, format="csc") if self.P.nnz else self.P
-        try:
-            answer = clarabel.DefaultSolver(P, c, matrix, b, cones, settings).solve()
-        except KeyboardInterrupt, SystemExit:
-            raise
-        except BaseException:  # a panic in Rust is no Exception
-            return None, None
-        status, v, duals = str(answer.status), np.array(answer.x), np.array(answer.z)
-        if not np.isfinite(duals).all() or not np.isfinite(v).all():
+        status, (v, _, duals) = solve_cones(self.work, self.P, c, matrix, b, cones)
+        if status == "failed":
             return None, None
         z = np.r_[duals[: len(self.b)], np.zeros(len(is_kept))]
         z[len(self.b) :][is_kept] = duals[len(self.b) :][:count]
-        if "DualInfeasible" in status:
+        if status == "unbounded":
             return v, None
-        return None if "PrimalInfeasible" in status else v, z
+        return None if status == "infeasible" else v, z
 
     def _simplex(
         self, c: Array, box: Array, rows: Rows
@@ -188,7 +180,10 @@ class Relaxation:
             for k in np.flatnonzero(rows.limits != old_rows.limits):
                 highs.changeRowBounds(first + k, -np.inf, rows.limits[k])
         self._last = c, box, rows
+        # HiGHS's clock runs on from one solve to the next.
+        highs.setOptionValue("time_limit", highs.getRunTime() + self.work.time_left())
         highs.run()
+        self.work.time_left()
         status, statuses = highs.getModelStatus(), highspy.HighsModelStatus
         if status == statuses.kOptimal:
             solution = highs.getSolution()

@@ -162,7 +162,7 @@ class Search:
         count = min(max(_START_WORK // size, _FEWEST_STARTS), _MOST_STARTS)
         if program := SmoothProgram.of(work):
             anchors = (random_anchor(problem, self.best, rng) for _ in range(3 * count))
-            yield from self.over(map(program.minimum, anchors), inf, agreeing=8)
+            yield from self.over(map(program.minimum, anchors), inf, agreeing=12)
             if sum(not is_lower(self.least, end) for end in self.ends) > 1:
                 return
             count, self.ends = _FEWEST_STARTS, []
