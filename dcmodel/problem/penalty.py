@@ -98,6 +98,17 @@ class Penalty:
         label[weight > 0] = np.unique_inverse(regulariser.label[weight > 0])[1]
         return Groups(label, weight)
 
+    def in_small_group(self, x: Array, tolerance: float = 0.0) -> Array:
+        """Which entries are in a group, overlapping or not, of at most this norm?"""
+        found = self.groups.norms(x) <= tolerance
+        for block in self.blocks.g_rest.blocks:
+            atom = block.source
+            if isinstance(atom, Norm) and (selection := atom.argument.selection):
+                index = selection[0].reshape(atom.size, -1)
+                is_small = np.linalg.norm(x[index], axis=1) <= tolerance
+                found[index[is_small & (weights(block) > 0)]] = True
+        return found
+
     @cached_property
     def is_even(self) -> bool:
         """Does h see x only through the magnitudes of its entries?"""

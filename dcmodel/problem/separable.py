@@ -116,19 +116,23 @@ class Separable:
     def value(self, t: Array) -> Array:
         total = self.l1 * t
         for p, weight, scale, parameters, _ in self.folds:
-            total = total + weight * p.value(scale * t, *parameters)
+            total = total + _times(weight, p.value(_times(scale, t), *parameters))
         return total
 
     def slope(self, t: Array) -> Array:
         total = self.l1
         for p, weight, scale, parameters, _ in self.folds:
-            total = total + weight * scale * p.slope(scale * t, *parameters)
+            total = total + _times(
+                weight * scale, p.slope(_times(scale, t), *parameters)
+            )
         return total
 
     def curvature(self, t: Array) -> Array:
         total = np.zeros(t.shape)
         for p, weight, scale, parameters, _ in self.folds:
-            total += weight * scale**2 * p.curvature(scale * t, *parameters)
+            total += _times(
+                weight * scale**2, p.curvature(_times(scale, t), *parameters)
+            )
         return total
 
     def excess_gradient(self, x: Array) -> Array:
@@ -166,3 +170,8 @@ class Separable:
         if (jump > least).any():  # less what curvature explains, as seen on either side
             jump -= np.minimum(fall(1 - 2 * tolerance), fall(1 + 2 * tolerance))
         return jump > least
+
+
+def _times(factor: Any, v: Array) -> Array:
+    """factor * v. Most factors are 1, and on short vectors each operation counts."""
+    return v if type(factor) is not np.ndarray and factor == 1 else factor * v

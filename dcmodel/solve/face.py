@@ -76,7 +76,7 @@ class Face:
         self.kinked = (problem.combined.separable.xi > 0) & is_in_force
         at_kink = self.kinked & (x == 0)
         for *_, penalty in self._penalties:
-            at_kink |= penalty.groups.norms(x) == 0
+            at_kink |= penalty.in_small_group(x)
         self.free = free = nonzeros((region.lower < x) & (x < region.upper) & ~at_kink)
         self._function = function = roots[0] if len(roots) == 1 else stack(roots)
         seed = None if len(roots) == 1 else sp.eye_array(function.size, format="csr")

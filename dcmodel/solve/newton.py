@@ -133,6 +133,8 @@ class Subproblem:
 
     def solve(self, x: Array) -> Array | None:
         working, self.x = self.work.working, x
+        if working.is_whole and len(x) <= _BATCH[1]:  # there is nothing to price
+            return self._solve_on(working.columns)
         working.refocus(self.regulariser.whole_blocks(support_of(x)))
         working.hold(self.regulariser.whole_blocks(working.columns))
         steps = self._solve_on, self._price, self._choose

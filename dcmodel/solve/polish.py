@@ -124,7 +124,7 @@ def _newton(
     problem = work.problem
     region, units, size = problem.region, problem.units, 0.0
     x = problem.snapped(x, tolerance / 100)
-    vanishing = problem.combined.groups.norms(x / units) <= tolerance
+    vanishing = problem.combined.in_small_group(x / units, tolerance)
     x = np.where(vanishing, region.clip(0 * x), x)
     for _ in range(steps):
         work.time_left()

@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros, selector
-from dcmodel.graph.atoms import Norm
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.solve.backend import Backend, Failure, Solution
@@ -48,11 +47,8 @@ class Sequential(Backend):
         problem = work.problem
         assert work.smooth_loss is not None
         x, is_quadratic = piece.anchor, work.smooth_loss.is_quadratic
-        groups, region = problem.combined.groups, problem.region
-        is_free = (problem.combined.separable.xi == 0) & (groups.label < 0)
-        for atom in atoms_in(problem.combined.blocks.g_rest):  # groups that overlap
-            if isinstance(atom, Norm) and atom.argument.selection:
-                is_free[atom.argument.selection[0]] = False
+        in_group, region = problem.combined.in_small_group(0 * x), problem.region
+        is_free = (problem.combined.separable.xi == 0) & ~in_group
         is_free &= (region.lower < 0) & (region.upper > 0)
         widest, settled = _widest(work), False
         if np.count_nonzero(x) > widest:  # the solution may yet be sparse
