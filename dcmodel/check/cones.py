@@ -37,7 +37,7 @@ class Subproblem:
 
     def gap(self, solution: PrimalDual, tolerance: float) -> Gap:
         size, form = self.scaled.size, self.form
-        y = solution.primal[form.columns(self.scaled.z)] * self.scaled.units
+        y = self.scaled.frame.x(solution.primal[form.columns(self.scaled.z)])
         y, error = self.problem.region.clip(y), size * _kkt_error(form, solution)
         value = self._value(self.piece.anchor)
         gain = value - self._value(y)

@@ -11,6 +11,7 @@ from dcmodel.graph.export import Exporter
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import Piece
 from dcmodel.pieces.branches import Linearisation
+from dcmodel.pieces.frame import Frame
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.problem import Problem
 
@@ -55,40 +56,48 @@ class ConeForm(NamedTuple):
 
 
 class ScaledProblem:
-    """What all pieces share, in z = x / units: W less its bounds, and `convex`.
+    """What all pieces share, in a `Frame`'s z: W less its bounds, and `convex`.
 
     `convex` is the objective's convex part less its l1 norm, or some of that.
     """
 
-    def __init__(self, problem: Problem, centre: Array, convex: Linear) -> None:
-        self.units = np.maximum(problem.units, np.abs(centre))
-        export, penalty = Exporter(self.units, centre), problem.penalty
-        loss, rest = export.spread(problem.loss), export.spread(penalty.g_rest)
+    def __init__(
+        self, problem: Problem, centre: Array, convex: Linear, may_shift: bool = True
+    ) -> None:
+        self.frame = frame = Frame.about(problem, centre, may_shift)
+        self.units, shifted, penalty = frame.units, frame.shifted, problem.penalty
+        probes, export = (
+            Exporter(self.units, centre),
+            Exporter(self.units, centre - frame.origin),
+        )
+        loss, rest = probes.spread(problem.loss), probes.spread(penalty.g_rest)
         self.size = max(loss, 1e-4 * problem.gamma * rest) if loss else 0.0
-        self.size = self.size or problem.gamma * _spread(export, penalty)[0] or 1.0
+        self.size = self.size or problem.gamma * _spread(probes, penalty)[0] or 1.0
 
         self.z, region = export.z, problem.region
-        convex = convex.without_offset().scaled(1 / self.size)
+        convex = shifted(convex).without_offset().scaled(1 / self.size)
         # The zero term keeps z in the problem.
         self.objective = cp.sum(export.expression(convex)) + 0 * cp.sum(self.z)
-        self.constraints = [export.cone(cone) for cone in region.cones]
+        self.constraints = [
+            export.cone(frame.shifted_atom(cone)) for cone in region.cones
+        ]
         for rows, is_equality in (
             (region.linear.take(nonzeros(region.equal)), True),
             (region.linear.take(nonzeros(~region.equal)), False),
             (region.curved, False),
         ):
-            if rows.size:
+            if (rows := shifted(rows)).size:
                 row = export.expression(rows.scaled(1 / export.row_sizes(rows)))
                 self.constraints.append(row == 0 if is_equality else row <= 0)
 
         # Each DC constraint's g, less its l1 norm, is bounded by a variable.
         penalties = [constraint.penalty for constraint in problem.constraints]
-        self.row_sizes = [_spread(export, each) for each in penalties]
+        self.row_sizes = [_spread(probes, each) for each in penalties]
         self.rest_of_g: list[cp.Variable | None] = []
         for each, sizes in zip(penalties, self.row_sizes, strict=True):
             bound = cp.Variable(len(sizes)) if each.g_rest.blocks else None
             if bound is not None:
-                g = each.g_rest.without_offset().scaled(1 / sizes)
+                g = shifted(each.g_rest.without_offset()).scaled(1 / sizes)
                 self.constraints.append(export.expression(g) <= bound)
             self.rest_of_g.append(bound)
         self.constraints += export.constraints
@@ -96,18 +105,21 @@ class ScaledProblem:
 
     def serves(self, problem: Problem, x: Array) -> bool:
         """Is this the problem's form too, in units that still suit near x?"""
-        is_near = bool((np.abs(x) <= 100 * self.units).all())
-        return is_near and self._key == _key(problem)
+        return self.frame.suits(x) and self._key == _key(problem)
 
     def terms(self, problem: Problem, piece: Piece, keep_signs: bool = False) -> Terms:
+        origin = self.frame.origin
+
         def cost(penalty: Penalty, part: Linearisation) -> Cost:
             xi, slope = penalty.separable.xi, part.slope
             if slope.ndim > 1:
                 linear = by_rows(scale_columns(slope, -self.units))
                 return Cost(linear, sp.csr_array(linear.shape))
-            if not keep_signs:
+            if not (keep_signs or origin.any()):
                 xi, slope = penalty.without_signs(xi, slope)
-            return Cost(-slope * self.units, xi * self.units)
+            # Far from zero, |x| is linear.
+            linear, l1 = xi * np.sign(origin) - slope, xi * (origin == 0)
+            return Cost(linear * self.units, l1 * self.units)
 
         weight = problem.gamma / self.size
         objective = Cost(*(weight * t for t in cost(problem.penalty, piece.parts[0])))
@@ -115,7 +127,14 @@ class ScaledProblem:
             return Terms(objective, None, np.zeros(0))
         pairs = list(zip(problem.constraints, piece.parts[1:], strict=True))
         sizes = np.concatenate(self.row_sizes)
-        room = [c.beta + part.constant - c.penalty.g_rest.offset for c, part in pairs]
+        room = [
+            c.beta
+            + part.constant
+            + part.slope @ origin
+            - c.penalty.g_rest.offset
+            - c.penalty.separable.xi @ np.abs(origin)
+            for c, part in pairs
+        ]
         rows = (
             scale_rows(1 / sizes, stacked(side))
             for side in zip(*(cost(c.penalty, part) for c, part in pairs), strict=True)
@@ -138,7 +157,7 @@ class ScaledProblem:
         objective = self.objective + cp.sum(written(terms.cost))
         constraints = list(self.constraints)
         for side, bound in ((1, region.upper), (-1, region.lower)):
-            if len(at := nonzeros(np.isfinite(bound := bound / self.units))):
+            if len(at := nonzeros(np.isfinite(bound := self.frame.z(bound)))):
                 size = np.maximum(np.abs(bound[at]), 1.0)  # solvers choke on 1e15
                 constraints.append(cp.multiply(side / size, z[at] - bound[at]) <= 0)
         if terms.rows is not None:

@@ -154,8 +154,17 @@ def _from_rows(region: Region, chosen: Array) -> Array:
     return 1 / dense((abs(region.A[rows]) / np.abs(region.b[rows, None])).max(axis=0))
 
 
+def extent(region: Region) -> Array:
+    """Roughly how far W's bounds and balls let each entry move; infinite if unknown."""
+    return np.minimum(region.upper - region.lower, _radii(region, len(region.lower)))
+
+
 def _from_balls(region: Region, size: int) -> Array:
     """For rows such as ‖Ax - b‖ <= r: the move that is as large as b, or else as r."""
+    return np.minimum(_radii(region, size), _from_offsets(region.curved, size))
+
+
+def _radii(region: Region, size: int) -> Array:
     units = np.full(size, np.inf)
     for block in region.curved.blocks:
         radii = np.abs(region.curved.offset[block.triplets()[0]])
@@ -165,7 +174,7 @@ def _from_balls(region: Region, size: int) -> Array:
             if _is_square(atom) or isinstance(atom, Quadratic):
                 radius **= 0.5
             units = np.minimum(units, radius / column_norms(atom.argument, size))
-    return np.minimum(units, _from_offsets(region.curved, size))
+    return units
 
 
 def _from_curvature(loss: Linear, xi: Array) -> Array:

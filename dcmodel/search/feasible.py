@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dcmodel.arrays import Array
+from dcmodel.check.recession import grown_part
 from dcmodel.descent.loop import Descent
 from dcmodel.descent.steps import Step
 from dcmodel.errors import InfeasibleError
@@ -96,9 +97,10 @@ def _by_heavier_penalties(descent: Descent, x: Array) -> Iterator[Array | None]:
         end = x if start is None else start
         if stage.work.problem.is_feasible(end):
             for step in islice(stage.run(end), 100):
-                if isinstance(step, Step):
-                    yield (end := step.x)
-        x = end if (np.abs(end) < FAR * problem.units).all() else x
+                if not isinstance(step, Step) or grown_part(problem, step.x - x).any():
+                    break  # this penalty is too light to bound the loss
+                yield (end := step.x)
+        x = x if grown_part(problem, end - x).any() else end
         yield _stepped(descent, x)
 
 

@@ -80,9 +80,11 @@ class Basis:
 
     def _add_rows(self, matrix: Matrix, floor: float = 0.0) -> None:
         A, zeros = by_rows(matrix), np.zeros(matrix.shape[0])
-        self.highs.addRows(
+        status = self.highs.addRows(
             len(zeros), zeros + floor, zeros, A.nnz, A.indptr[:-1], A.indices, A.data
         )
+        if status == highspy.HighsStatus.kError:
+            raise Failure("HiGHS refuses its coefficients")
 
     def hold(self, entries: Array) -> Array:
         fresh = np.setdiff1d(entries, self.held)

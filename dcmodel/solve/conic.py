@@ -96,7 +96,10 @@ class Compiled(ScaledProblem):
         rest = problem.penalty.g_rest.scaled(problem.gamma)
         convex = problem.convex if has_loss else rest
         convex, self._custom = split_off_custom(convex, problem.size)
-        super().__init__(problem, centre, reduced(convex))
+        # Quadratic models of the loss are written about the origin.
+        super().__init__(
+            problem, centre, reduced(convex), has_loss and not self._custom
+        )
         form = ConeForm.of(cp.Problem(cp.Minimize(self.objective), self.constraints))
         self.P, self.c, self.A, self.b = form[:4]
         self.has_loss, self.cones = has_loss, dims_to_solver_cones(form.dims)
@@ -136,7 +139,7 @@ class Compiled(ScaledProblem):
         slope: Array | float,
     ) -> Answer:
         """The same, with ½zᵀHz + slope @ z added."""
-        problem, z = work.problem, piece.anchor / self.units
+        problem, z = work.problem, self.frame.z(piece.anchor)
         terms, region = self.terms(problem, piece), problem.region
         H = selector(np.arange(len(z)), len(z), proximal) + H
         cone = self._cone(problem, terms, H, slope - proximal * z)
@@ -208,7 +211,7 @@ class Compiled(ScaledProblem):
         H = sp.coo_array(H)
         added = sp.csc_array((H.data, (start + H.row, start + H.col)), self.P.shape)
         groups, norms = problem.penalty.groups, None
-        if problem.gamma and groups.weight.any():
+        if problem.gamma and groups.weight.any() and not self.frame.origin.any():
             weight = problem.gamma / self.size * groups.weight * self.units
             norms = Groups(wide(groups.label, -1).astype(int), wide(weight))
         return ConeProgram(
@@ -217,8 +220,8 @@ class Compiled(ScaledProblem):
             self.A,
             self.b,
             self.cones,
-            wide(region.lower / self.units, -np.inf),
-            wide(region.upper / self.units, np.inf),
+            wide(self.frame.z(region.lower), -np.inf),
+            wide(self.frame.z(region.upper), np.inf),
             rows,
             terms.room,
             groups=norms,
@@ -226,13 +229,15 @@ class Compiled(ScaledProblem):
 
     def _answer(self, problem: Problem, solution: ConeSolution) -> Answer:
         z, region = solution.x[self.own], problem.region
-        x = rough = z * self.units
+        x = rough = (
+            z * self.units if solution.status == "unbounded" else self.frame.x(z)
+        )
         if solution.status in SOLVED:
             # A proximal gradient step tells which entries are at a kink or a bound.
             linear, l1 = (slopes[self.own] for slopes in solution.reduced)
             moved = np.sign(z - linear) * np.maximum(np.abs(z - linear) - l1, 0)
-            moved = moved.clip(region.lower / self.units, region.upper / self.units)
+            moved = moved.clip(self.frame.z(region.lower), self.frame.z(region.upper))
             for exact in (0.0, region.lower, region.upper):
-                scaled = exact / self.units
+                scaled = self.frame.z(exact)
                 x = np.where((moved == scaled) & (np.abs(z - scaled) < 1e-5), exact, x)
         return Answer(solution.status, x, rough, solution.multipliers)

@@ -77,12 +77,12 @@ class Literal(Backend):
         scaled = self.scaled(work, piece.anchor)
         problem, z = scaled.whole(work.problem, piece, prices), scaled.z
         if proximal and not problem.is_lp():  # which stays one, for simplex solvers
-            distance = cp.sum_squares(z - piece.anchor / scaled.units)
+            distance = cp.sum_squares(z - scaled.frame.z(piece.anchor))
             objective = problem.objective.expr + proximal / 2 * distance
             problem = cp.Problem(cp.Minimize(objective), problem.constraints)
         solution = self._solution(work, problem)
         found = solution.primal_vars.get(z.id)
-        x = scaled.units * (np.nan if found is None else found)
+        x = scaled.frame.x(np.nan * scaled.units if found is None else found)
         status = solution.status.removesuffix("_inaccurate").replace(
             "optimal", "solved"
         )

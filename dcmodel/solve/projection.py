@@ -72,7 +72,9 @@ def interior(work: Workspace, centre: Array) -> Array | None:
     status, solution = solve_form(work, form)
     if status not in SOLVED:
         return None
-    x = work.problem.region.clip(solution.primal[form.columns(scaled.z)] * scaled.units)
+    x = work.problem.region.clip(
+        scaled.frame.x(solution.primal[form.columns(scaled.z)])
+    )
     alone = work.on(work.problem.unpenalised())
     return x if alone.problem.is_feasible(x, NOISE) else restore(alone, x)
 
