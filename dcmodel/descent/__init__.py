@@ -1,1 +1,1 @@
-"""The one outer loop, and the search for good points around it."""
+"""The outer loop and its safeguards, at one value of the Parameters or along a path."""

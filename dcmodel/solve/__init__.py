@@ -1,1 +1,1 @@
-"""Solving the convex subproblem of one piece, by one of three back ends."""
+"""Solving the convex subproblem of one piece, by the back end that suits it."""
