@@ -6,6 +6,7 @@ price that rises until it is not. Newton's method on the binding rows then finis
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from dcmodel.arrays import Array
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.conic import Conic
-from dcmodel.solve.interior import SOLVED
+from dcmodel.solve.interior import ROUGH, SOLVED
 from dcmodel.solve.literal import Literal
 from dcmodel.solve.polish import on_face, restore
-from dcmodel.solve.workspace import Workspace
-from dcmodel.tolerances import FEASIBLE, NEAR, TIE
+from dcmodel.solve.workspace import OutOfTime, Workspace
+from dcmodel.tolerances import FEASIBLE, GIVEN, NEAR, TIE
 
 # All in the scaled problem, where the objective and each row are about 1.
 # At a low price the objective leads at first, which finds better minima. If it leads
@@ -25,7 +26,8 @@ from dcmodel.tolerances import FEASIBLE, NEAR, TIE
 _FIRST_PRICES = 0.01, 10.0
 _LAST_PRICE = 1e6
 _RISE = 2.0
-_PROXIMAL = 1e-3  # it keeps a subproblem bounded while the prices are too low
+_SPREAD = 4.0  # between the highest price and the lowest
+_PROXIMAL = 3e-3  # in all; it keeps a subproblem bounded while the prices are too low
 _FAR = 30.0  # a step this long has left the rows behind
 _CLOSE = 1e-2  # with violations and steps below this, Newton's method may converge
 _ITERATIONS = 200
@@ -76,10 +78,22 @@ class Elastic(Backend):
         return y
 
     def _descend(self, work: Workspace, piece: Piece, prices: Array) -> Array:
-        problem, x = work.problem, piece.anchor
+        problem, start, x = work.problem, piece.anchor, piece.anchor
         wait, attempts = 0, 0  # before the next try of Newton's method, and so far
+        proximal, length = (
+            _PROXIMAL / problem.size,
+            0.0 if problem.is_feasible(x) else 1.0,
+        )
+        # Far from the end, a subproblem need not be solved to full accuracy.
+        rough = replace(work, options=ROUGH | work.options)
         for _ in range(_ITERATIONS):
-            answer = self.convex.answer(work, piece, prices, _PROXIMAL)
+            try:
+                posed = rough if length > _CLOSE else work
+                answer = self.convex.answer(posed, piece, prices, proximal)
+            except OutOfTime:
+                if x is start or not problem.is_feasible(x):
+                    raise
+                return x
             scaled = self.convex.scaled(work, x)
             if answer.status not in (*SOLVED, "unbounded"):
                 break
@@ -101,7 +115,9 @@ class Elastic(Backend):
             is_close = is_still or max(after.max(), length / 10) < _CLOSE
             if (is_still and not is_violated.any()) or (is_close and wait <= 0):
                 ceiling = scaled.size * (merit + (cost if is_still else 0.0))
-                found = _finish(work, x, after, answer.multipliers, ceiling)
+                # On a fine grid of rows, the usual tolerance holds too many.
+                near = GIVEN if attempts % 2 else NEAR
+                found = _finish(work, x, after, answer.multipliers, ceiling, near)
                 if found is not None:
                     self._prices = prices
                     return found
@@ -113,6 +129,8 @@ class Elastic(Backend):
                     break
                 rising = is_violated | is_violated[problem.opposite]
                 prices = prices * np.where(rising, 5 * _RISE if is_still else _RISE, 1)
+                # Or else the violation would just move on to the next, cheaper row.
+                prices = np.maximum(prices, prices.max() / _SPREAD)
             elif is_still:
                 break
             piece = ActivePieces(problem, x).steepest()
@@ -125,7 +143,12 @@ def _excess(work: Workspace, x: Array) -> Array:
 
 
 def _finish(
-    work: Workspace, x: Array, excess: Array, multipliers: Array, ceiling: float
+    work: Workspace,
+    x: Array,
+    excess: Array,
+    multipliers: Array,
+    ceiling: float,
+    near: float,
 ) -> Array | None:
     """The point of x's face that Newton's method reaches, if it is feasible and low."""
     problem = work.problem
@@ -136,7 +159,7 @@ def _finish(
         held = np.where(
             is_equality, multipliers > twin, multipliers > np.maximum(-excess, NEAR)
         )
-    found = on_face(work, x, NEAR, held)
+    found = on_face(work, x, near, held)
     if found is None or not problem.is_feasible(found.x, TIE):
         return None
     return found.x if work.value(found.x) <= ceiling + FEASIBLE * found.size else None

@@ -21,7 +21,7 @@ from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.tangent import Tangent
 from dcmodel.solve.kkt import kkt_solver
 from dcmodel.solve.workspace import Workspace
-from dcmodel.tolerances import NEAR
+from dcmodel.tolerances import NEAR, NOISE
 
 _DENSE_LIMIT = 4000
 
@@ -150,7 +150,10 @@ class Face:
         )
         if nonlinear:
             least_squares = kkt_solver(selector(np.arange(len(q)), len(q)), C)
-            self.multipliers[self._kept] = least_squares(-q, 0 * r)[1] / row
+            descent, multipliers = least_squares(-q, 0 * r)
+            self.multipliers[self._kept] = multipliers / row
+            if np.abs(descent).max() <= NOISE * np.abs(q).max():  # as at a vertex
+                return self._moves(least_squares(0 * q, r)[0], 0 * q, column)
         weights = np.r_[1.0, self.multipliers]
         bend = np.zeros(count)
         for root, weight, penalty in [] if convex else self._penalties:
@@ -163,9 +166,16 @@ class Face:
         if len(q) > count:
             H = _padded(H, len(q))
         solve = kkt_solver(H / size, C)
+        return self._moves(solve(0 * q, r)[0], solve(-q / size, 0 * r)[0], column)
+
+    def _moves(
+        self, restoring: Array, along: Array, units: Array
+    ) -> tuple[Array, Array]:
+        """From the scaled moves of the free entries and the ties, to moves of x."""
         steps = np.zeros((2, len(self.x)))
-        restoring, along = solve(0 * q, r)[0], solve(-q / size, 0 * r)[0]
-        steps[:, free] = np.array([restoring, along])[:, :count] * column[:count]
+        steps[:, self.free] = (np.array([restoring, along]) * units)[
+            :, : len(self.free)
+        ]
         if not np.isfinite(steps).all():
             raise NoStep  # a derivative is infinite here
         return steps[0], steps[1]

@@ -31,6 +31,7 @@ _SETTINGS: dict[str, Any] = {
     "chordal_decomposition_enable": False,  # it would not return the original duals
     **dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11),
 }
+ROUGH = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-8)
 _BRIEF = 20_000  # with fewer entries in A, a solve is over before anyone could wait
 
 

@@ -13,6 +13,15 @@ from dcmodel.arrays import Array, Matrix, dense
 def kkt_solver(H: Matrix, C: Matrix) -> Callable[[Array, Array], tuple[Array, Array]]:
     """A solver for [H Cᵀ; C 0], which may be singular: regularise, then refine."""
     rows, count = C.shape
+    if rows > 2 * count > 0 and np.isfinite(C.sum()):  # so most rows repeat others
+        basis, triangle = la.qr(dense(C), mode="economic")
+        solve_reduced = kkt_solver(H, triangle)
+
+        def solve_tall(top: Array, bottom: Array) -> tuple[Array, Array]:
+            step, multipliers = solve_reduced(top, bottom @ basis)
+            return step, basis @ multipliers
+
+        return solve_tall
     shift = np.r_[np.full(count, 1e-9), np.full(rows, -1e-11)]
     stored = H.size + 2 * C.size  # a sparse array's size counts its nonzeros
     if count + rows < 200 or 8 * stored > (count + rows) ** 2:

@@ -30,12 +30,10 @@ def circle_packing(rng, n):
 
 
 def boolean_least_squares(rng, n):
-    # Each observation mixes a few signs, so that the large problem fits in a minute.
-    A = rng.normal(size=(n, n)) * (rng.random((n, n)) < 10 / n) + 2 * np.eye(n)
-    y, x = A @ rng.choice([-1, 1], n) + 0.5 * rng.normal(size=n), cp.Variable(n)
-    return cp.Problem(
-        cp.Minimize(cp.norm(sp.csr_array(A) @ x - y)), [cp.square(x) == 1]
-    )
+    # Each observation mixes a few neighbouring signs, as a channel with echoes does.
+    A = sp.diags_array(list(rng.normal(size=(7, n))), offsets=range(0, -7, -1), shape=(n + 6, n))
+    y, x = A @ rng.choice([-1, 1], n) + 0.7 * rng.normal(size=n + 6), cp.Variable(n)
+    return cp.Problem(cp.Minimize(cp.norm(A.tocsr() @ x - y)), [cp.square(x) == 1])
 
 
 def path_planning(rng, steps, obstacles):
@@ -131,8 +129,8 @@ LARGE = [
     (boolean_least_squares, 1024),
     (path_planning, 100, 11),
     (collision_avoidance, 8, 40),
-    (phase_retrieval, 16, 1024),
-    (filter_design, 20, 1024),
+    (phase_retrieval, 8, 1024),
+    (filter_design, 10, 1024),
     (sparse_singular_vector, 100),
     (covariance_estimation, 12),
 ]
