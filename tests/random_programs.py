@@ -104,7 +104,7 @@ def is_refuted(program, x):
     return all(steepest_feasible_slope(program, x, r) < -0.03 for r in (1e-3, 1e-4))
 
 
-def judge(seed):
+def judge(seed, time_limit=None):
     """The verdicts at the corner and of a solve, each with the faults found in it."""
     program = draw(seed)
     model, corner = program.model(), program.corner

@@ -82,7 +82,9 @@ def _evidence(test: FirstOrder, duals: Multipliers | None) -> Evidence:
         return test.loss_minimum() or subproblem_test(work, verifier)
     evidence = test.evidence(duals)
     # First-order tests leave out the other cones, so there they may pass but not fail.
-    if evidence.witness is not None or not work.problem.region.cones:
+    # A row with no derivative binds only to a solver's accuracy, so it is left out too.
+    is_complete = work.problem.has_derivatives and not work.problem.region.cones
+    if evidence.witness is not None or is_complete:
         return evidence
     direction, share = evidence.direction, verifier.tolerance
     if (

@@ -26,6 +26,7 @@ from dcmodel.search.search import (
 from dcmodel.solve.projection import project, sparse_point
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import OutOfTime, Workspace
+from dcmodel.structure.checks import domain_note
 from dcmodel.structure.declaration import Declaration
 
 _GRACE = 1.0  # seconds
@@ -86,7 +87,11 @@ class Driver:
         work = self.work
         work.deadline = max(deadline, time.monotonic() + _GRACE)
         try:
-            x = sparse_point(work) if given is None else project(work, given)
+            try:
+                x = sparse_point(work) if given is None else project(work, given)
+            except InfeasibleError as error:
+                note = domain_note(self.declaration.restricted)
+                raise InfeasibleError(f"{error}{note}") from None
             return feasible_start(self.descent, self.declaration, x, given is not None)
         except OutOfTime:
             if warm:

@@ -52,7 +52,9 @@ class PNorm(Homogeneous):
     def gradient(self, u: Array) -> Array:
         length = self.value(u)[:, None]
         slopes = (self._magnitudes(u) / length) ** float(self.p - 1)
-        return np.where(length > 0, np.sign(u) * slopes, 0.0) if self.p > 1 else slopes
+        if self.p > 1:
+            return np.where(length > 0, np.sign(u) * slopes, 0.0)
+        return np.where(length > 0, slopes, u <= 0) if self.p < 0 else slopes
 
     def hessian(self, u: Array, weight: Array) -> Matrix:
         length, p = self.value(u), float(self.p)
@@ -66,7 +68,10 @@ class PNorm(Homogeneous):
 
     def is_differentiable(self, u: Array, reach: Array) -> Array:
         clear = self._magnitudes(u) > reach
-        return clear.any(axis=1) if self.p > 1 else clear.all(axis=1)
+        if self.p > 1:
+            return clear.any(axis=1)
+        # For p < 0 it is nearly the least entry, where one alone is near 0.
+        return (~clear).sum(axis=1) <= (self.p < 0)
 
     def cone_form(self, rows: cp.Expression) -> cp.Expression:
         norm = partial(cp.pnorm, p=self.p, **cone_options(self.p))

@@ -133,6 +133,16 @@ def check_convex(loss: cp.Expression, constraints: Iterable[cp.Constraint]) -> N
             )
 
 
+def domain_note(restricted: list[cp.Expression]) -> str:
+    """For an empty W: the atoms whose domains are part of it, unseen."""
+    if not restricted:
+        return ""
+    powers = [a for a in restricted if isinstance(a, cp.Power) and a.p_used > 1]
+    named = ", ".join(map(str, (powers or restricted)[:3]))
+    remedy = " cvxpy requires a base >= 0; for any sign, put cp.abs around it."
+    return f" W includes the domain of {named}." + remedy * bool(powers)
+
+
 def _culprit(e: cp.Expression) -> cp.Expression:
     """The smallest part of a nonconvex expression that is to blame."""
     for arg in e.args:

@@ -63,7 +63,9 @@ class Declaration:
         self.is_balanced = True  # until the split meets a product
         self._split(self._unknown_size)
         # An atom's domain is part of W.
-        rows = self.convex + [c for node in every for c in domain(node)]
+        domains = [(node, own) for node in every if (own := domain(node))]
+        self.restricted = [node for node, _ in domains]
+        rows = self.convex + [c for _, own in domains for c in own]
         self.convex_rows = rows + [
             c for v in variables for c in implicit_constraints(v)
         ]

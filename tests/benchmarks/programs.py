@@ -31,7 +31,9 @@ def circle_packing(rng, n):
 
 def boolean_least_squares(rng, n):
     # Each observation mixes a few neighbouring signs, as a channel with echoes does.
-    A = sp.diags_array(list(rng.normal(size=(7, n))), offsets=range(0, -7, -1), shape=(n + 6, n))
+    A = sp.diags_array(
+        list(rng.normal(size=(7, n))), offsets=range(0, -7, -1), shape=(n + 6, n)
+    )
     y, x = A @ rng.choice([-1, 1], n) + 0.7 * rng.normal(size=n + 6), cp.Variable(n)
     return cp.Problem(cp.Minimize(cp.norm(A.tocsr() @ x - y)), [cp.square(x) == 1])
 

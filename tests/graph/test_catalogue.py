@@ -16,15 +16,6 @@ from dcmodel.numerics import numerics
 from dcmodel.pieces.tangent import Tangent
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:cvxpy", "ignore:.*approx")
-UNSETTLED = "p=-2.5", "quad_over_lin, constant", "quantum_rel", "suppfunc", "[PSD"
-
-
-@pytest.fixture(autouse=True)
-def _unsettled(request):
-    if any(name in request.node.name for name in UNSETTLED):
-        request.applymarker(pytest.mark.xfail(reason="ends undecided"))
-
-
 every_atom = pytest.mark.parametrize(("shape", "atom"), ATOMS.values(), ids=ATOMS)
 
 
@@ -151,6 +142,13 @@ def test_a_float_exponent_adds_no_constraint():
     result = dc.Model(cp.sum((w - np.r_[0.5, 1.5, 2]) ** 2.0) / 2, dc.mcp(w, 1)).solve()
     assert result[w] == pytest.approx([0, 0.75, 1.5])
     assert result.objective == pytest.approx(2.3125)
+
+
+def test_a_domain_that_empties_w_is_named():
+    w = cp.Variable()
+    model = dc.Model(cp.sum((w * np.r_[1, -1] - 1) ** 6), dc.mcp(w, 1))
+    with pytest.raises(dc.InfeasibleError, match=r"domain of Power.*6.*cp\.abs"):
+        model.solve()
 
 
 def test_an_even_power_that_cvxpy_misreads_is_refused():
