@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from math import prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,6 +41,7 @@ from dcmodel.estimators.summary import CoefficientTable, tabulate
 from dcmodel.tolerances import TOLERANCE
 
 _FORMATS = ("csc", "csr")
+_SMALL = 10_000  # entries; so small a matrix is faster dense
 
 
 @dataclass(eq=False, repr=False)
@@ -178,8 +180,9 @@ class Linear(BaseEstimator):
             check_finite(X, self._encoding.names if self._encoding else frame.columns)
         if offset is not None:
             offset = read_offset(offset, len(y), self._scores)
-        samples = Samples(sp.csc_array(X) if sp.issparse(X) else X, y, weights, offset)
-        return samples, read_groups(self, self._source())
+        if sp.issparse(X):
+            X = X.toarray() if prod(X.shape) < _SMALL else sp.csc_array(X)
+        return Samples(X, y, weights, offset), read_groups(self, self._source())
 
     def _options(self) -> dict[str, Any]:
         """The keywords of `Model.solve`, but for n_jobs."""
@@ -256,6 +259,9 @@ class Linear(BaseEstimator):
 
     def _targets(self, samples: Samples) -> list[Samples]:
         return [samples]
+
+    def _separates(self, predictor: Array, y: Array) -> bool:
+        return False
 
     def _stack(self, values: list[Any]) -> Any:
         return values[0]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy.special import expit
 
 import dcmodel as dc
 from dcmodel.arrays import Array, scale_rows
@@ -17,6 +18,7 @@ from dcmodel.structure.checks import constraint_list
 from dcmodel.structure.internals import borrowed
 
 _DRIFT = 1e-7  # as a share of the largest coefficient: within the solver's accuracy
+_SETTLED = 1e-5  # a change in a probability that no score would show
 
 
 class Fit(NamedTuple):
@@ -131,14 +133,19 @@ class Problem:
     def path(self, grid: Array, from_zero: bool, **options: Any) -> list[Fit]:
         """A fit at each value, as far as the first that separates the samples."""
         zero = {v: np.zeros(v.shape) for v in self.model.variables}
-        until = self._separates if hasattr(self.estimator, "_separates") else None
+        fits: list[Fit] = []
+
+        def until(result: dc.Result) -> bool:
+            fits.append(self._fit(result))
+            return self._separates(fits[-1]) or self._is_settled(fits[-2:])
+
         start = zero if from_zero else None
-        path = self._run(
-            self.model.path, self.level, grid, start=start, until=until, **options
-        )
-        if len(path) < len(grid) and not (until and until(path.results[-1])):
+        self._run(self.model.path, self.level, grid, start=start, until=until, **options)
+        if len(fits) == len(grid) or (fits and self._separates(fits[-1])):
+            return fits
+        if not self._is_settled(fits[-2:]):
             raise KeyboardInterrupt
-        return [self._fit(result) for result in path]
+        return fits + fits[-1:] * (len(grid) - len(fits))
 
     def centred(self, fit: Fit, value: Any = None) -> Fit:
         """Make each feature's coefficients sum to 0 over the classes, and certify that.
@@ -199,13 +206,23 @@ class Problem:
             return Fit(coef, float(intercept), result)
         return Fit(coef.T, intercept - intercept.mean(), result)
 
-    def _separates(self, result: dc.Result) -> bool:
+    def _separates(self, fit: Fit) -> bool:
         """If only some samples are separated, the fit to the rest still changes."""
-        if result.status == dc.Status.CONVERGED and self.w.ndim == 1:
+        if fit.result.status == dc.Status.CONVERGED:
             return False
-        coef, intercept, _ = self._fit(result)
-        predictor = self.samples.predictor(coef, intercept)
+        predictor = self.samples.predictor(fit.coef, fit.intercept)
         return self.estimator._separates(predictor, self.samples.y)
+
+    def _is_settled(self, fits: list[Fit]) -> bool:
+        """Do the last two fits diverge alike, with nothing left to enter?
+
+        Each further value would take long to reach the same fit, and not certify it.
+        """
+        if [fit.result.status for fit in fits] != [dc.Status.DIVERGING] * 2:
+            return False
+        before, after = (expit(self.samples.predictor(*fit[:2])) for fit in fits)
+        is_full = fits[1].result[self.w][self.factor > 0].all()
+        return bool(is_full and np.allclose(before, after, atol=_SETTLED))
 
 
 def _pins(w: cp.Variable, idle: Array, own: list[cp.Constraint]) -> list[cp.Constraint]:

@@ -121,6 +121,16 @@ def test_a_multinomial_path_stops_once_one_class_is_separated():
     assert fit.score(*iris) > 0.9
 
 
+def test_a_rare_level_that_is_separated_does_not_end_the_grid():
+    rare = (labels == "yes") & (np.arange(60) % 30 < 6)
+    fit = DCClassifierCV(lams=12, cv=2, penalty_factor=[0, 1])
+    with pytest.warns(dc.ConvergenceWarning):
+        fit.fit(np.c_[rare, y], labels)
+    assert len(fit.grid_) == 12
+    assert fit.coef_.all()
+    assert not fit.certified_.any()
+
+
 @pytest.mark.reference
 def test_on_the_colon_data_some_genes_are_chosen_among_certified_fits(data):
     rows = np.loadtxt(data / "colon.csv", delimiter=",", skiprows=1)
