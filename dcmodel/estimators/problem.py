@@ -140,7 +140,9 @@ class Problem:
             return self._separates(fits[-1]) or self._is_settled(fits[-2:])
 
         start = zero if from_zero else None
-        self._run(self.model.path, self.level, grid, start=start, until=until, **options)
+        self._run(
+            self.model.path, self.level, grid, start=start, until=until, **options
+        )
         if len(fits) == len(grid) or (fits and self._separates(fits[-1])):
             return fits
         if not self._is_settled(fits[-2:]):

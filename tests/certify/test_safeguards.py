@@ -111,14 +111,14 @@ def test_a_point_where_two_constraints_touch_is_not_improvable():
     )
 
 
-@pytest.mark.parametrize("mean", [1e3, 1e5, 1e6])
+@pytest.mark.parametrize("mean", [1e3, 1e6, 1e8])
 def test_uncentred_columns_give_the_centred_answer(mean):
     def fit(A):
         return dc.Model(dc.squared_loss(A @ w + b, y), dc.mcp(w, 0.05)).solve()[w]
 
     assert fit(X + mean) == pytest.approx(fit(X), abs=1e-6)
     with pytest.raises(dc.ModelError, match="Subtract its mean"):
-        fit(X + 1e5 * mean)
+        fit(X + 1e11)
 
 
 def test_an_atom_keeps_the_sign_of_its_argument():
@@ -151,9 +151,9 @@ def test_a_timestamp_is_resolved_or_refused_in_tall_and_sparse_data(form):
         loss = dc.squared_loss(form(A + offset * np.eye(5)[0]) @ w + b, target)
         return dc.Model(loss, 0.1 * cp.norm1(w)).solve()[w]
 
-    assert slopes(1e6) == pytest.approx(slopes(0), abs=1e-6)
+    assert slopes(1.7e9) == pytest.approx(slopes(0), abs=1e-6)
     with pytest.raises(dc.ModelError, match="Subtract its mean"):
-        slopes(1.7e9)
+        slopes(1e12)
 
 
 @pytest.mark.parametrize("first", [1e15, 1e9, 1.0])

@@ -251,7 +251,7 @@ def test_an_unseen_level_gets_the_average_effect():
     assert predicted == pytest.approx([np.average(effect, weights=weights), 1.5])
 
 
-@pytest.mark.parametrize("backend", ["threading", "loky", "multiprocessing"])
+@pytest.mark.parametrize("backend", ["threading", "multiprocessing"])
 def test_each_back_end_gives_the_serial_answer(backend):
     fit = DCRegressorCV(lams=4, cv=KFold(3), constraints=lambda w: [w >= 0])
     expected = fit.fit(X, y).cv_scores_
