@@ -14,7 +14,7 @@ from dcmodel.problem.separable import Separable
 from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.plateaus import Graph, Plateaus
 from dcmodel.solve.workspace import Workspace
-from dcmodel.tolerances import NEAR, TIE
+from dcmodel.tolerances import NEAR, NOISE, TIE
 
 _STEPS = 100
 
@@ -28,32 +28,40 @@ class Fused(Backend):
         problem, loss, region = work.problem, work.smooth_loss, work.problem.region
         if loss is None or problem.constraints or not problem.gamma:
             return False
-        if not (region.is_box and region.is_unbounded):
-            return False
-        if problem.penalty.separable.xi.any() or not loss.terms:
+        if not (region.is_box and loss.terms and problem.penalty.g_rest.blocks):
             return False
         if not all(_selection(term.loss) for term in loss.terms):
             return False
-        edges = _edges(work)
-        return edges is not None and not edges.split.g_rest.blocks
+        if (edges := _edges(work)) is None or edges.split.g_rest.blocks:
+            return False
+        if not _shrinks(work):
+            return True
+        is_level = all((b == b[0]).all() for b in (region.lower, region.upper))
+        thresholds = _thresholds(work, edges)
+        return (
+            is_level
+            and loss.is_quadratic
+            and np.ptp(thresholds) <= NOISE * thresholds[0]
+        )
 
     def cost(self, work: Workspace) -> float:
         return 5 + work.data_size / 1000
 
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
-        is_whole = self.suits(work) and _keeps_folds(work, piece.anchor)
+        is_whole = self.suits(work) and _keeps_folds(work, piece)
         return () if is_whole else (piece.slope,)
 
     def solve(self, work: Workspace, piece: Piece) -> Solution:
-        problem, edges, x = work.problem, _edges(work), piece.anchor
+        problem, edges = work.problem, _edges(work)
         assert edges is not None
-        q, slope = edges.split.entries.scaled(problem.gamma), np.zeros(len(x))
-        if not _keeps_folds(work, x):
+        q, slope = edges.split.entries.scaled(problem.gamma), np.zeros(problem.size)
+        if _shrinks(work) or not _keeps_folds(work, piece):
             q, slope = q.without_folds(), problem.gamma * piece.slope
-        plateaus = _minimise(work, edges, x, q, slope)
+        plateaus = _minimise(work, edges, piece.anchor, q, slope)
+        x = _shrunk(work, edges, plateaus, piece) if _shrinks(work) else plateaus.x
         shares = np.nan_to_num(plateaus.flow / q.xi)
         duals = Multipliers(subgradients=edges.subgradients(shares))
-        return Solution(plateaus.x, duals)
+        return Solution(x, duals)
 
 
 def _edges(work: Workspace) -> Edges | None:
@@ -70,9 +78,46 @@ def _selection(loss: Any) -> Any:
     return loss.atom.argument.without_offset().selection
 
 
-def _keeps_folds(work: Workspace, x: Array) -> bool:
-    """Is h only folds on the jumps, with none at a kink?"""
+def _shrinks(work: Workspace) -> bool:
+    """Have the entries themselves bounds, or a penalty?"""
+    problem = work.problem
+    return not problem.region.is_unbounded or bool(problem.penalty.separable.xi.any())
+
+
+def _thresholds(work: Workspace, edges: Edges) -> Array:
+    problem, zero = work.problem, np.zeros(work.problem.size)
+    mass = _model(work, edges, zero, zero).mass
+    return problem.gamma * problem.penalty.separable.xi / mass
+
+
+def _shrunk(work: Workspace, edges: Edges, plateaus: Plateaus, piece: Piece) -> Array:
+    """One threshold and one pair of bounds for all entries can be applied afterwards.
+
+    They keep the order of the levels, so the flows still serve. That needs g to be the
+    same throughout, so folds are linearised, and followed by DCA's steps.
+    """
+    problem, graph = work.problem, plateaus.graph
+    threshold, slope = _thresholds(work, edges)[0], problem.gamma * piece.slope
+    q = edges.split.entries.scaled(problem.gamma)
+    entries = problem.penalty.separable.scaled(problem.gamma)
+    supply, is_whole = graph.supply - slope, _keeps_folds(work, piece)
+    for _ in range(10 * _STEPS):
+        x = problem.region.clip(plateaus.x - plateaus.x.clip(-threshold, threshold))
+        of_jumps = q.excess_gradient(x[edges.tail] - x[edges.head])
+        before, slope = slope, graph.outflow(of_jumps) + entries.excess_gradient(x)
+        if not is_whole or np.abs(slope - before).max() <= TIE * q.xi.max():
+            return x
+        plateaus.graph = graph._replace(supply=supply + slope)
+        plateaus.minimise(q.without_folds())
+    raise Failure("its folds did not settle")
+
+
+def _keeps_folds(work: Workspace, piece: Piece) -> bool:
+    """Is h only folds, with none at a kink?"""
     edges: Any = _edges(work)
+    x = piece.anchor
+    if not piece.folds_are_smooth:
+        return False
     q, jumps = edges.split.entries, np.abs(x[edges.tail] - x[edges.head])
     return not (
         edges.split.h_rest.blocks or (q.is_kinked and q.jumps(jumps, NEAR).any())

@@ -58,7 +58,12 @@ class Plateaus:
     def __init__(self, graph: Graph, x: Array, time_left: Callable) -> None:
         self.move(x, graph)
         self.flow, self.time_left = np.zeros(len(self.sign)), time_left
-        self.is_chain = (graph.head == graph.tail + 1).all()
+        ends = graph.tail, graph.head
+        self.is_chain = all(np.bincount(nodes).max() == 1 for nodes in ends)
+        if self.is_chain:  # the nodes, chain after chain, and the place of each tail
+            chains = graph.components(np.arange(len(graph.tail)))
+            self._order = np.argsort(chains, kind="stable")
+            self._places = np.argsort(self._order, kind="stable")[graph.tail]
 
     def move(self, x: Array, graph: Graph) -> None:
         self.graph, self.x = graph, x
@@ -133,7 +138,7 @@ class Plateaus:
         """
         graph, is_flat = self.graph, self.sign == 0
         terms = graph.mass * self.x
-        self.flow = (graph.supply - terms).cumsum()[graph.tail]
+        self.flow = (graph.supply - terms)[self._order].cumsum()[self._places]
         noise = TIE * capacity + 1e-2 * NOISE * np.abs(terms).sum()
         excess = np.abs(self.flow) - capacity
         over = nonzeros(is_flat & (excess > noise))

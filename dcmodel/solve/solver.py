@@ -94,6 +94,10 @@ class Solver:
                 try:
                     if (solution := backend.solve(posed, restated)) is None:
                         break
+                    # A constraint posed as a penalty may need the next, heavier one.
+                    is_penalised = problem.gamma != work.problem.gamma
+                    if is_penalised and not work.problem.is_feasible(solution.x):
+                        break
                     self._solution = solution._replace(x=_tidied(work, solution))
                     return self._solution
                 except Failure as failure:

@@ -22,6 +22,7 @@ def jumps_of(x, shape, rng):
     return {
         "chain": [cp.diff(x)],
         "rows": [2 * cp.diff(image, axis=1)],
+        "columns": [cp.diff(image, axis=0)],
         "image": [cp.diff(image, axis=0), cp.diff(image, axis=1)],
         "graph": [x[pairs[0]] - x[pairs[1]], cp.diff(x) / 10],
     }[shape]
@@ -67,3 +68,15 @@ def test_the_folds_are_kept_whole_so_one_step_is_enough():
     result = dc.Model(loss, dc.mcp(jumps, lam)).solve(restarts=0)
     assert [step.move for step in result.history[:3]] == ["start", "step"]
     assert result.certificate.method == "box test"
+
+
+@pytest.mark.parametrize("shape", ["chain", "columns", "image"])
+@pytest.mark.parametrize("bounds", [None, [0, 2]])
+def test_entries_may_be_penalised_and_bounded_too(shape, bounds):
+    x, loss, jumps, lam = instance("squares", shape, seed=3)
+    penalty = dc.scad(x, 0.4) + sum(dc.mcp(jump, lam) for jump in jumps)
+    model = dc.Model(loss, penalty, bounds and [x >= bounds[0], x <= bounds[1]])
+    result = model.solve(restarts=0)
+    assert (result.status, result.backend) == ("converged", "fused")
+    least = model.subproblem(*model.active_pieces(result)).solve("CLARABEL")
+    assert result.objective == pytest.approx(least, rel=1e-7)
