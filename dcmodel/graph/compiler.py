@@ -306,7 +306,10 @@ class Compiler:
 
     def _squares(self, e: cp.Expression) -> Linear:
         """The sums of squares that an atom with an axis reduces its argument to."""
-        squares = _entrywise(Square(), self(e.args[0]))
+        terms = self(e.args[0])
+        if e.size == 1:
+            return _entrywise(Square(), terms.unshuffled()).total()
+        squares = _entrywise(Square(), terms)
         return _row_sums(squares.take(_rows(e).ravel()), e.size)
 
     def opaque(self, e: Any, size: int) -> Opaque:

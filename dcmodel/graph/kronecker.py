@@ -128,11 +128,23 @@ class Kronecker:
         return squares if self.inner is None else (squares**0.5 @ abs(self.inner)) ** 2
 
 
+def permutation(matrix: Matrix | None) -> Array | None:
+    """The order, if the sparse matrix only reorders: matrix @ v = v[order]."""
+    if matrix is None or not matrix.nnz == matrix.shape[0] == matrix.shape[1]:
+        return None
+    rows = sp.csr_array(matrix)
+    is_plain = (rows.data == 1).all() and (np.diff(rows.indptr) == 1).all()
+    return rows.indices if is_plain and np.bincount(rows.indices).max() == 1 else None
+
+
 def compose(left: Matrix, right: Matrix) -> Matrix:
     """left @ right, where a Kronecker product is written out only by a few rows."""
     if isinstance(left, Kronecker):
         inner = right if left.inner is None else compose(left.inner, right)
         return replace(left, inner=inner)
     if isinstance(right, Kronecker) and sp.issparse(left) and left.shape[0] != 1:
-        return replace(right, outer=left if right.outer is None else left @ right.outer)
+        outer = sp.csr_array(left if right.outer is None else left @ right.outer)
+        order = permutation(outer)  # two transposes, say, undo each other
+        is_identity = order is not None and (np.diff(order) > 0).all()
+        return replace(right, outer=None if is_identity else outer)
     return left @ right

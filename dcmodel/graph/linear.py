@@ -20,7 +20,7 @@ from dcmodel.arrays import (
     scale_rows,
     selector,
 )
-from dcmodel.graph.kronecker import Kronecker, compose
+from dcmodel.graph.kronecker import Kronecker, compose, permutation
 
 _LARGE = 50_000  # entries of a matrix, past which it pays to skip the zeros of v
 _SPARSE = 16  # provided that fewer than one entry of v in this many is nonzero
@@ -245,6 +245,14 @@ class Linear:
         if len(rows) == self.size and (rows == np.arange(self.size)).all():
             return self
         return Linear([block.take(rows) for block in self.blocks], self.offset[rows])
+
+    def unshuffled(self) -> Linear:
+        """The same entries in the order that is fastest: (X @ W).T as X @ W."""
+        for block in self.blocks:
+            outer = block.matrix.outer if isinstance(block.matrix, Kronecker) else None
+            if (order := permutation(outer)) is not None:
+                return self.take(np.argsort(order))
+        return self
 
     def without_offset(self) -> Linear:
         return Linear(self.blocks, np.zeros(self.size))

@@ -14,9 +14,10 @@ from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.problem.smooth import Smooth
 from dcmodel.solve.backend import Backend, Failure, Solution
-from dcmodel.solve.basis import FAR, Basis, Kinks
+from dcmodel.solve.basis import FAR, Basis, Kinks, Vertex
 from dcmodel.solve.dual import Dual, has_dual
 from dcmodel.solve.polish import past_slow_tail, polish
+from dcmodel.solve.pricing import solve_by_pricing
 from dcmodel.solve.workspace import Workspace
 
 _NARROW, _SMALL = 60, 20_000  # the most entries, and coefficients, to hold all at once
@@ -24,6 +25,7 @@ _NEARLY = 0.06  # an entry within this share of its l1 weight comes with those p
 # The ends of the chords, in units from the current point.
 _ENDS = np.r_[-np.geomspace(1e2, 1e-5, 13), 0.0, np.geomspace(1e-5, 1e2, 13)]
 _CENTRED = 1e-4  # the chords need not move again after a step this short
+_GAIN = 1e-10  # the tolerance of HiGHS, within which a column gains nothing
 _ROUNDS = 200
 _QUICK = 1_000_000  # numbers in the data, up to which a step takes milliseconds
 _FAILURES = 2  # after so many, Clarabel takes every step
@@ -72,11 +74,11 @@ class Simplex(Backend):
         if key != self._key:
             self._basis, self._key, self._failures = None, key, 0
         if self._failures == _FAILURES:
-            raise Failure
+            raise Failure("it has failed on this problem before")
         if self._basis is None or not _is_near(work, self._basis.origin, x):
             self._basis = _start(work, straight, x, is_curved)
         try:
-            y = _minimise(work, piece, self._basis, ridge)
+            y = _Subproblem(work, piece, self._basis, ridge).solve()
         except Failure:
             self._basis, self._failures = None, self._failures + 1
             raise
@@ -119,48 +121,73 @@ def _start(work: Workspace, straight: Linear, x: Array, is_curved: bool) -> Basi
     return Basis(dual, units, size, origin, 2 + is_curved * (len(_ENDS) - 2))
 
 
-def _minimise(
-    work: Workspace, piece: Piece, basis: Basis, ridge: Array
-) -> Array | None:
-    """Solve on the entries held, price the others, and repeat."""
-    problem = work.problem
-    region, penalty, units = problem.region, problem.combined, problem.units
-    terms = penalty.without_signs(penalty.separable.xi, piece.slope)
-    l1, slope = (problem.gamma * basis.worth * term for term in terms)
-    bounds = np.column_stack([region.lower, region.upper])
-    walls = (bounds - basis.origin[:, None]) / units[:, None]
-    least = np.where(walls[:, 1] == 0, -np.inf, slope - l1)
-    most = np.where(walls[:, 0] == 0, np.inf, slope + l1)
-    x, curvature = piece.anchor, ridge * basis.worth
-    needed = (x != 0) | (basis.origin != 0) | (walls[:, 0] > 0) | (walls[:, 1] < 0)
-    entering = nonzeros(needed | (len(x) <= min(_NARROW, _SMALL / basis.dual.count)))
-    for _ in range(_ROUNDS):
-        held, pull = basis.hold(entering), curvature * x
-        kinks = _bounds(walls[held])
-        if ridge.any():
-            centres = ((x - basis.origin) / units)[held]
-            chords = _chords(centres, (curvature * units)[held])
-            kinks = Kinks(*map(np.hstack, zip(kinks, chords, strict=True)))
-        resting = (least - pull)[held], (most - pull)[held]
-        if (vertex := basis.run(*resting, kinks, work.time_left())) is None:
-            if not np.setdiff1d(entering := nonzeros(walls.any(axis=1)), held).size:
+class _Subproblem:
+    """A piece's linear program, with the ridge's chords centred on the latest x."""
+
+    def __init__(
+        self, work: Workspace, piece: Piece, basis: Basis, ridge: Array
+    ) -> None:
+        problem, penalty = work.problem, work.problem.combined
+        self.work, self.basis, self.x = work, basis, piece.anchor
+        self.units, self.curvature = problem.units, ridge * basis.worth
+        terms = penalty.without_signs(penalty.separable.xi, piece.slope)
+        self.l1, slope = (problem.gamma * basis.worth * term for term in terms)
+        self.bounds = np.column_stack([problem.region.lower, problem.region.upper])
+        self.walls = (self.bounds - basis.origin[:, None]) / self.units[:, None]
+        # An entry rests at 0 while the rest of the objective has a slope in this range.
+        self.least = np.where(self.walls[:, 1] == 0, -np.inf, slope - self.l1)
+        self.most = np.where(self.walls[:, 0] == 0, np.inf, slope + self.l1)
+
+    def solve(self) -> Array | None:
+        basis, size = self.basis, len(self.x)
+        needed = (self.x != 0) | (basis.origin != 0)
+        needed |= (self.walls[:, 0] > 0) | (self.walls[:, 1] < 0)
+        basis.hold(nonzeros(needed | (size <= min(_NARROW, _SMALL / basis.dual.count))))
+        for _ in range(_ROUNDS):
+            steps = self._solve_on, self._gains, self._choose
+            if (vertex := solve_by_pricing(self.work, basis.held, *steps)) is None:
                 return None
-            continue
-        support = np.count_nonzero(vertex.z)
-        if ridge.any() and basis.dual.count - support < _FEW_KINKS:
-            raise Failure
-        before, x = x, basis.origin.copy()
-        inside = x[held] + vertex.z * units[held]
-        x[held] = np.select(list(vertex.shares[:, :2].T != 0), bounds[held].T, inside)
-        gain = np.maximum(least - vertex.slopes, vertex.slopes - most)
-        urge, gain[held] = np.where(vertex.z == 0, gain[held], np.inf), -np.inf
-        if gain.max() > 1e-10:
-            entering = largest_entries(gain + _NEARLY * l1, max(20, len(held) // 4))
-        elif (np.abs(x - before) <= _CENTRED * units)[ridge > 0].all():
-            if len(held) > 1.3 * (kept := 40 + 7 * support // 4):  # idle rows are slow
-                basis.release(np.sort(np.argsort(-urge)[kept:]))
-            return x
-    raise Failure
+            if (np.abs(self._step) <= _CENTRED * self.units)[self.curvature > 0].all():
+                self._release(vertex)
+                return self.x
+        raise Failure("the chords of its ridge did not settle")
+
+    def _solve_on(self, columns: Array) -> Vertex | None:
+        basis, x, units = self.basis, self.x, self.units
+        held, pull = basis.hold(columns), self.curvature * x
+        kinks = _bounds(self.walls[held])
+        if is_curved := self.curvature.any():
+            centres = ((x - basis.origin) / units)[held]
+            chords = _chords(centres, (self.curvature * units)[held])
+            kinks = Kinks(*map(np.hstack, zip(kinks, chords, strict=True)))
+        resting = (self.least - pull)[held], (self.most - pull)[held]
+        if (vertex := basis.run(*resting, kinks, self.work.time_left())) is None:
+            return None
+        if is_curved and basis.dual.count - np.count_nonzero(vertex.z) < _FEW_KINKS:
+            raise Failure("it has about as many nonzeros as samples")
+        self.x = basis.origin.copy()
+        inside = self.x[held] + vertex.z * units[held]
+        at_bounds = list(vertex.shares[:, :2].T != 0)
+        self.x[held] = np.select(at_bounds, self.bounds[held].T, inside)
+        self._step = self.x - x
+        return vertex
+
+    def _gains(self, vertex: Vertex | None) -> Array:
+        if vertex is None:  # the entries held cannot meet W's rows, so try them all
+            return np.where(self.walls.any(axis=1), np.inf, -np.inf)
+        gains = np.maximum(self.least - vertex.slopes, vertex.slopes - self.most)
+        return gains - _GAIN
+
+    def _choose(self, gains: Array, held: int) -> Array:
+        count = len(gains) if gains.max() == np.inf else max(20, held // 4)
+        return largest_entries(gains + _NEARLY * self.l1, count)
+
+    def _release(self, vertex: Vertex) -> None:
+        """Drop the entries that are furthest from moving, since idle rows are slow."""
+        held, kept = self.basis.held, 40 + 7 * np.count_nonzero(vertex.z) // 4
+        if len(held) > 1.3 * kept:
+            gains = np.where(vertex.z == 0, self._gains(vertex)[held], np.inf)
+            self.basis.release(np.sort(np.argsort(-gains)[kept:]))
 
 
 def _bounds(walls: Array) -> Kinks:

@@ -65,6 +65,7 @@ def test_a_map_acts_as_its_matrix(name):
     "loss",
     [
         dc.squared_loss(X @ W, Y),
+        dc.squared_loss(W.T @ X.T + W[0][:, None], Y.T),
         dc.quantile_loss(X @ W, Y),
         dc.squared_loss(X @ W @ B, Y @ B + 1),
         dc.multinomial_loss(X @ W, np.arange(7) % 3),
