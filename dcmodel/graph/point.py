@@ -6,6 +6,7 @@ import numpy as np
 
 from dcmodel.arrays import Array
 from dcmodel.graph.atoms import Atom, Opaque
+from dcmodel.graph.kronecker import Kronecker
 from dcmodel.graph.linear import Linear, Node
 
 
@@ -87,6 +88,7 @@ class Evaluation:
         total = np.zeros(len(self.x))
         for block in function.blocks:
             atom, is_data = block.source, block.size > 1 and block.matrix is not None
+            is_data &= not isinstance(block.matrix, Kronecker)  # its columns are slow
             is_few = wanted is not None and 2 * len(wanted) < len(total)
             if wanted is not None and is_few and is_data and not isinstance(atom, Atom):
                 total[wanted] += abs(block.columns(wanted)) @ weight
