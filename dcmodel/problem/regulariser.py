@@ -134,7 +134,8 @@ class Regulariser:
         """For each zero group, a short step in its direction of steepest descent."""
         return descent
 
-    def in_zero_group(self, x: Array) -> Any:
+    def in_zero_group(self, x: Array, below: Array | None = None) -> Any:
+        """Which entries are in a group that is zero, or no larger than `below` is."""
         return np.False_
 
     def crossing(self, x: Array, heading: Array | None, step: Array) -> Array | float:
@@ -247,8 +248,9 @@ class GroupRegulariser(Regulariser):
         length = 1e-4 * _ratio(self.sizes(units), self.sizes(direction))
         return direction * self._spread(length)
 
-    def in_zero_group(self, x: Array) -> Array:
-        return self._spread((self.sizes(x) == 0) & (self.norms.xi > 0))
+    def in_zero_group(self, x: Array, below: Array | None = None) -> Array:
+        is_zero = self.sizes(x) <= (0.0 if below is None else self.sizes(below))
+        return self._spread(is_zero & (self.norms.xi > 0))
 
     def crossing(self, x: Array, heading: Array | None, step: Array) -> Array:
         t, _, axis = self._axes(x, heading)

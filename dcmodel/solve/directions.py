@@ -212,7 +212,7 @@ def constrained_direction(
     matrices = model.matrices()
     first = next(matrices)
     # Small groups are far stiffer than the loss, so their curvature sets units too.
-    root = np.maximum(model.diagonal, first[0].diagonal()) ** -0.5
+    root = np.maximum(model.diagonal, np.abs(first[0].diagonal())) ** -0.5
     size = max(np.abs(x / root).max(), np.abs(gradient * root).min()) or 1.0
     unit, scales = root * size, np.outer(root, root)
     A, gradient = A * unit, gradient * unit / size**2

@@ -17,7 +17,7 @@ from dcmodel.problem.smooth import Expansion, Hessian, Smooth
 from dcmodel.solve.backend import Failure
 from dcmodel.solve.directions import Directions, Model, Rows, constrained_direction
 from dcmodel.solve.workspace import Workspace
-from dcmodel.tolerances import ACTIVE, NEAR, NOISE, ROUNDING, TIE
+from dcmodel.tolerances import ACTIVE, GIVEN, NEAR, NOISE, ROUNDING, TIE
 
 _ITERATIONS = 100
 _LONGEST = 1e3  # times its own length, for a step that left out some curvature
@@ -140,6 +140,14 @@ class FixedSignNewton:
             self._diagonal[free] = model.diagonal
             if new is None:
                 return None
+            # Rows can leave a group next to zero, where its curvature drowns the rest.
+            if (
+                has_rows
+                and new.x[
+                    dust := self.every.in_zero_group(new.x, GIVEN * self.units)
+                ].any()
+            ):
+                new = self.smooth.at(np.where(dust, 0.0, new.x).clip(lower, upper))
             if (np.abs(new.x) > runaway).any():
                 raise Failure("its steps ran away")
 
