@@ -43,7 +43,7 @@ def escape_direction(work: Workspace, point: Evaluation) -> Array | None:
     if not 0 < len(columns) <= _MOST_COLUMNS:
         return None
     pinned, growing = _atom_rows(face.tangent, columns)
-    if not len(growing) or _leaves_no_move(pinned, problem.units[columns]):
+    if not len(growing) or _leaves_no_move(pinned, growing, problem.units[columns]):
         return None
     equalities, walls = _constraint_rows(problem.region, face, flat)
     move = _widest_move(
@@ -64,11 +64,18 @@ def escape_direction(work: Workspace, point: Evaluation) -> Array | None:
     return direction if work.value(x + direction) <= value + rounding else None
 
 
-def _leaves_no_move(pinned: list[Matrix], units: Array) -> bool:
-    """Have these rows clearly full rank? That is quicker to see than a null space."""
+def _leaves_no_move(pinned: list[Matrix], growing: Array, units: Array) -> bool:
+    """Do the pinned rows clearly hold the growing ones too? It is quick to see.
+
+    They need not hold everything: a softmax ignores a shift of all its scores.
+    """
     gram = sum(dense(rows.T @ rows) for rows in pinned) * np.outer(units, units)
     R, failed = la.lapack.dpotrf(gram)
-    return not failed and la.lapack.dtrcon(R)[0] > _CLEARLY
+    if not failed and la.lapack.dtrcon(R)[0] > _CLEARLY:
+        return True
+    values, vectors = la.eigh(gram)
+    free, rows = vectors[:, values <= _CLEARLY**2 * values[-1]], growing * units
+    return bool((np.abs(rows @ free) <= _NOISE * row_maxima(rows)[:, None]).all())
 
 
 def _atom_rows(t: Tangent, columns: Array) -> tuple[list[Matrix], Array]:

@@ -24,7 +24,11 @@ def margins(atom: Atom, u: Array) -> tuple[Matrix, Array] | None:
             forms = selector(top.repeat(atom.width), u.size) - sp.eye_array(u.size)
             sizes = forms @ u.ravel()
         case Cox() if np.ptp(u) + np.log(u.size) > SATURATED:
-            forms, sizes = Risks(atom.sets, u[0]).margins()
+            sets, sizes = atom.sets, Risks(atom.sets, u[0]).margins()
+            if not (sizes > SATURATED).any():
+                return None
+            ahead, behind = (selector(at, u.size) for at in sets.order[sets.pairs])
+            forms = ahead - behind
         case Entrywise(function=SampleLoss() as f):
             side, sizes = f.flatness(u[:, 0], SATURATED)
             forms = sp.diags_array(side, format="csr")

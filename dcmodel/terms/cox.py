@@ -4,7 +4,6 @@ from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg.lapack import dtbtrs
 
 from dcmodel.arrays import Array, nonzeros
@@ -44,6 +43,19 @@ class RiskSets:
         # Sₑ = at_last * T[b] + at_before * T[a], where a stratum starts with T[a] = 0.
         self.at_last, self.at_before = 1 - gone, gone * ~self.is_first[first]
         self.before, self.has_ties = np.maximum(first - 1, 0), gone.any()
+
+    @cached_property
+    def pairs(self) -> Array:
+        """Places i and j, such that u[i] - u[j] never falls on a ray of descent.
+
+        On such a ray each event is ahead of its whole risk set. It is enough to compare
+        a sample j with the last event i that it was at risk for.
+        """
+        ends, place = np.unique(self.last), np.arange(len(self.order))
+        following = np.searchsorted(ends, place, side="right")
+        j = place[following < len(ends)]
+        i = ends[following[j]]
+        return np.array([i, j])[:, self.strata[i] == self.strata[j]]
 
     def cone_form(self, u: cp.Expression) -> cp.Expression:
         """The same function, in cvxpy's own atoms."""
@@ -148,25 +160,17 @@ class Risks:
         factors = self.means(rows) * (self.sets.count / self.sums)
         return rows * self.expected - self._unsorted(self._spread(factors))
 
-    def margins(self) -> tuple[sp.csr_array, Array]:
-        """Forms u[i] - u[j], none of which falls on a ray that never raises the loss.
+    def margins(self) -> Array:
+        """For each of `RiskSets.pairs`, how negligible j is in the risk set of i.
 
-        On such a ray each event is ahead of its whole risk set. It is enough to compare
-        a sample with the last event that it was at risk for. With each form comes how
-        negligible j has become in the risk set of i, as a logarithm.
+        It is a logarithm. Tied events must keep level, so theirs is 0.
         """
-        sets, place = self.sets, np.arange(len(self.u))
-        ends = np.unique(sets.last)
-        following = np.searchsorted(ends, place, side="right")
-        j = place[following < len(ends)]
-        i = ends[following[j]]
-        i, j = np.array([i, j])[:, sets.strata[i] == sets.strata[j]]
+        sets, (i, j) = self.sets, self.sets.pairs
         log_sums = self.log_unit + np.log(self.running)
-        behind = np.where(np.isin(j, ends), log_sums[j], self.u[j] + sets.log_weight[j])
-        is_tied = np.isin(j, sets.events) & ~np.isin(j, ends)  # so it must keep level
-        identity = sp.eye_array(sets.size, format="csr")
-        forms = identity[sets.order[i]] - identity[sets.order[j]]
-        return forms, np.where(is_tied, 0.0, log_sums[i] - behind)
+        behind = self.u + sets.log_weight
+        behind[sets.events] = np.inf
+        behind[sets.last] = log_sums[sets.last]
+        return np.maximum(log_sums[i] - behind[j], 0.0)
 
 
 def _log_sums(u: cp.Expression, places: Array, shares: Array) -> cp.Expression:

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, linprog
 from scipy.special import logsumexp
 
 import dcmodel as dc
@@ -149,3 +149,16 @@ def test_a_monotone_likelihood_diverges(column):
     model = dc.Model(dc.cox_loss(np.c_[X, column] @ w, TIME, EVENT), dc.mcp(w, 0.01))
     with pytest.warns(dc.ConvergenceWarning):
         assert model.solve().status == "diverging"
+
+
+@pytest.mark.filterwarnings("ignore::dcmodel.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(10))
+def test_it_diverges_exactly_if_a_direction_ranks_each_event_first(seed):
+    rng, w = np.random.default_rng(seed), cp.Variable(3)
+    Z, time, strata = rng.normal(size=(10, 3)), *rng.integers(0, [[6], [2]], (2, 10))
+    event = np.arange(10) % 2 == 0
+    at_risk = event[:, None] & (time[:, None] <= time) & (strata[:, None] == strata)
+    leads = (Z[:, None] - Z)[at_risk]
+    widest = linprog(-leads.sum(axis=0), -leads, np.zeros(len(leads)), bounds=(-1, 1))
+    result = dc.Model(dc.cox_loss(Z @ w, time, event, strata=strata), 0).solve()
+    assert result.status == ("diverging" if widest.fun < -1e-7 else "converged")
