@@ -5,7 +5,9 @@ import os
 import re
 import runpy
 from base64 import b64decode, b64encode
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import matplotlib.pyplot as plt
 import nbformat
@@ -29,7 +31,8 @@ def redraw(name):
     page, _, number = name.rpartition("_")
     if number.isdigit():
         text = (DOCS / f"{page}.md").read_text("utf-8")
-        exec("".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)), {})
+        with TemporaryDirectory() as folder, chdir(folder):  # a page may save files
+            exec("".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)), {})
         plt.figure(int(number))
     else:
         runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
