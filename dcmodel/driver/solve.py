@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -23,7 +25,7 @@ from dcmodel.search.search import (
     is_lower,
     moves_along_path,
 )
-from dcmodel.solve.projection import project, sparse_point
+from dcmodel.solve.projection import nearness_to, project, sparse_point
 from dcmodel.solve.solver import Solver
 from dcmodel.solve.workspace import OutOfTime, Workspace
 from dcmodel.structure.checks import domain_note
@@ -84,15 +86,25 @@ class Driver:
 
     def _start(self, given: Array | None, deadline: float, warm: bool) -> Array:
         """Only a feasible point may be returned, so finding one gets a little grace."""
-        work = self.work
-        work.deadline = max(deadline, time.monotonic() + _GRACE)
+        work, descent, is_given = self.work, self.descent, given is not None
+        work.deadline = max(deadline, time.monotonic()) + _GRACE / 2
         try:
             try:
                 x = sparse_point(work) if given is None else project(work, given)
             except InfeasibleError as error:
                 note = domain_note(self.declaration.restricted)
                 raise InfeasibleError(f"{error}{note}") from None
-            return feasible_start(self.descent, self.declaration, x, given is not None)
+            with suppress(OutOfTime):
+                return feasible_start(descent, self.declaration, x, is_given)
+            # The loss is what makes that slow, and any feasible point will do.
+            nearest = Workspace(
+                nearness_to(work.problem, x), work.deadline + _GRACE / 2
+            )
+            quick = replace(descent, work=nearest, solver=Solver())
+            x = feasible_start(quick, self.declaration, x, is_given)
+            if not np.isfinite(work.value(x)):
+                raise OutOfTime
+            return x
         except OutOfTime:
             if warm:
                 raise

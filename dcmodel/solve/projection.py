@@ -13,13 +13,15 @@ from dcmodel.errors import InfeasibleError
 from dcmodel.graph.atoms import Entrywise
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import ActivePieces
+from dcmodel.problem.problem import Problem
+from dcmodel.problem.region import Region
 from dcmodel.problem.units import natural_origin
 from dcmodel.solve.conic import Conic
 from dcmodel.solve.interior import SOLVED, solve_form
 from dcmodel.solve.polish import finished, restore
 from dcmodel.solve.workspace import Workspace
 from dcmodel.terms.functions import Square
-from dcmodel.tolerances import FEASIBLE, NOISE
+from dcmodel.tolerances import FEASIBLE, NOISE, ROUNDING, TIE
 
 _PASSES = 3  # each rescales about the last answer
 _FAR_STEPS = 80  # a linearised ball halves the distance, and 2⁸⁰ is far enough
@@ -29,22 +31,18 @@ _MOST_ROWS = 150  # past this a vertex is slow to find, and is hardly sparse
 def project(work: Workspace, x: Array) -> Array:
     """The point of W nearest to x or, where that is hard to find, any point of W."""
     problem = work.problem
-    region, units = problem.region, problem.units
+    region = problem.region
     if not region.is_unbounded and (region.lower > region.upper).any():
         raise InfeasibleError("W is empty: a lower bound exceeds an upper bound.")
     nearest = region.clip(x)
     if region.contains(problem.at(nearest)):
         return nearest
-    # Euclidean distance means nothing between entries of very different units.
-    metric = units if units.max() > 100 * units.min() else np.full(len(x), units.max())
-    distance = (Linear.of(region.source) - Linear([], x)).scaled(1 / metric)
-    loss = Linear.of(Entrywise(len(x), distance, Square())).total()
-    nearness = replace(problem.unpenalised(), loss=loss)
-    own = replace(work, problem=nearness, cache={})
-    if len(region.b) > _MOST_ROWS and region.equal.all():
-        least_norm = restore(own, nearest, keep_zeros=False)
-        if nearness.is_feasible(least_norm):
-            return least_norm
+    own = replace(work, problem=nearness_to(problem.unpenalised(), x), cache={})
+    nearness = own.problem
+    if region.is_polyhedron and region.equal.all() and _has_many_rows(region):
+        nearest = _onto_equalities(work, x)
+        if nearness.is_feasible(nearest, TIE):
+            return nearest
     for _ in range(_PASSES):
         answer = Conic().answer(own, ActivePieces(nearness, nearest).steepest())
         if answer.status in SOLVED:
@@ -64,6 +62,55 @@ def project(work: Workspace, x: Array) -> Array:
         "No point of W was found, nor a proof that there is none. It may be empty, or "
         "too thin for the solver. If you know a point, give it as the start."
     )
+
+
+def nearness_to(problem: Problem, x: Array) -> Problem:
+    """The problem with the squared distance from x as its objective."""
+    move = Linear.of(problem.region.source) - Linear([], x)
+    distance = Entrywise(len(x), move.scaled(1 / _metric(problem.units)), Square())
+    alone = replace(problem.unpenalised(), constraints=problem.constraints)
+    return replace(alone, loss=Linear.of(distance).total())
+
+
+def _metric(units: Array) -> Array:
+    """Euclidean distance means nothing between entries of very different units."""
+    return (
+        units if units.max() > 100 * units.min() else np.full(len(units), units.max())
+    )
+
+
+def _has_many_rows(region: Region) -> bool:
+    """Are there so many dense equalities that a general solver is slow on them?"""
+    return region.equal.sum() > _MOST_ROWS and not sp.issparse(region.A)
+
+
+def _onto_equalities(work: Workspace, x: Array) -> Array:
+    """The nearest point with Ax = b within bounds, by Newton's method on the dual."""
+    region, metric = work.problem.region, _metric(work.problem.units)
+    size = np.linalg.norm(region.A * metric, axis=1)
+    M, b = region.A * metric / size[:, None], region.b / size
+
+    def at(multipliers: Array) -> tuple[Array, Array, float]:
+        y = region.clip(x + metric * (multipliers @ M))
+        residual, move = b - M @ (y / metric), (y - x) / metric
+        return y, residual, move @ move / 2 + multipliers @ residual
+
+    y, residual, value = at(multipliers := np.zeros(len(b)))
+    first = np.linalg.norm(residual)
+    for _ in range(_FAR_STEPS):
+        work.time_left()
+        if not (left := np.linalg.norm(residual) / first) > 10 * ROUNDING:
+            break
+        free = M[:, (region.lower < y) & (y < region.upper)]
+        damping = max(min(left, 1.0) / len(b), TIE) * np.eye(len(b))
+        step = np.linalg.solve(free @ free.T + damping, residual)
+        for length in 0.25 ** np.arange(20):
+            if (trial := at(multipliers + length * step))[2] >= value - NOISE * abs(
+                value
+            ):
+                break
+        multipliers, (y, residual, value) = multipliers + length * step, trial
+    return y
 
 
 def interior(work: Workspace, centre: Array) -> Array | None:
@@ -101,8 +148,8 @@ def sparse_point(work: Workspace) -> Array:
     problem = work.problem
     region, units = problem.region, problem.units
     x = region.clip(natural_origin(problem.loss, units))
-    has_few_rows = region.is_polyhedron and region.equal.size > 0
-    has_few_rows &= region.equal.sum() <= _MOST_ROWS or not region.is_unbounded
+    is_quick = not (_has_many_rows(region) and region.equal.all())
+    has_few_rows = region.is_polyhedron and region.equal.size > 0 and is_quick
     if has_few_rows and not region.contains(problem.at(x)):
         A = scale_columns(region.A, units)
         size = row_maxima(A)

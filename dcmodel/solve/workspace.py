@@ -1,11 +1,13 @@
 """What one call keeps beside its problem: its caches, and its deadline."""
 
+import sys
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from threading import Thread
+from signal import SIGINT, getsignal, signal
+from threading import Thread, current_thread, main_thread
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from dcmodel.problem.smooth import Smooth
 from dcmodel.solve.reduction import reduce_tall
 from dcmodel.solve.working import WorkingSet
 
-_PATIENCE = 0.1  # seconds between looks for Ctrl-C, which may reach another thread
+_PATIENCE = 0.02  # seconds between looks for Ctrl-C, which may reach another thread
 _WIDEST = 100  # with more variables, a working set is cheaper than a factorisation
 
 
@@ -60,10 +62,10 @@ class Workspace:
             except BaseException as error:
                 answer.set_exception(error)
 
-        Thread(target=run, daemon=True).start()
+        (thread := Thread(target=run, daemon=True)).start()
         try:
             while not wait([answer], min(self.time_left(), _PATIENCE)).done:
-                pass
+                _reclaim_interrupts(thread)
         finally:
             if not answer.done():
                 cancel()
@@ -155,3 +157,11 @@ class Workspace:
             value += problem.gamma * problem.penalty.value(x) if problem.gamma else 0.0
         self._values = (x, np.inf if np.isnan(value) else value), *self._values[:1]
         return self._values[0][1]
+
+
+def _reclaim_interrupts(solver: Thread) -> None:
+    """SCS takes Ctrl-C for itself, but drops one that comes during its set-up."""
+    frame, handler = sys._current_frames().get(solver.ident or 0), getsignal(SIGINT)
+    is_setting_up = frame is not None and frame.f_code.co_name == "__init__"
+    if is_setting_up and handler is not None and current_thread() is main_thread():
+        signal(SIGINT, handler)
