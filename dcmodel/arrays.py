@@ -20,7 +20,7 @@ _CROWDED = 14  # past one column in this many, reading whole rows is faster
 
 def finite_array(value: Any, name: str) -> Array:
     """Return `value` as a new array of finite floats, or say why it is not one."""
-    if np.ma.is_masked(value):
+    if is_masked(value):
         raise ModelError(f"{name} has masked entries; fill or remove them.")
     if np.iscomplexobj(value):
         raise ModelError(f"{name} is complex; only real numbers are supported.")
@@ -31,6 +31,13 @@ def finite_array(value: Any, name: str) -> Array:
     if not np.isfinite(array).all():
         raise ModelError(f"{name} contains NaN or infinity.")
     return array
+
+
+def is_masked(value: Any) -> bool:
+    """Has it masked entries? Making an array of a list would drop its rows' masks."""
+    if isinstance(value, list | tuple):
+        return any(map(is_masked, value))
+    return isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
 
 
 def dense(matrix: Matrix) -> Array:

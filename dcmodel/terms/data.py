@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from dcmodel.arrays import Array
+from dcmodel.arrays import Array, is_masked
 from dcmodel.errors import ModelError
 from dcmodel.terms.trees import nodes_of
 
@@ -112,7 +112,7 @@ def numbers(data: Any, name: str, advice: str = "") -> Array:
         raise ModelError(refusal) from error
     if array.size == 0:
         raise ModelError(f"{name} is empty.")
-    if np.ma.is_masked(data) or not np.isfinite(array).all():
+    if is_masked(data) or not np.isfinite(array).all():
         raise ModelError(f"{name} contains NaN, infinity or a missing value.")
     return array
 
@@ -152,7 +152,7 @@ def label_codes(labels: Any, name: str) -> Array:
         )
     except TypeError:  # pandas' NA has no truth value
         raise missing from None
-    if np.ma.is_masked(labels) or is_missing.any():
+    if is_masked(labels) or is_missing.any():
         raise missing
     try:
         return np.unique(array.ravel(), return_inverse=True)[1]

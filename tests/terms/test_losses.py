@@ -269,3 +269,9 @@ def test_multinomial_loss_is_the_cross_entropy(weights):
 def test_multinomial_loss_names_bad_labels(y, cause):
     with pytest.raises(ModelError, match=cause):
         multinomial_loss(cp.Variable((N, 3)), y)
+
+
+def test_a_list_of_masked_rows_is_refused():
+    rows = list(np.ma.masked_greater(np.eye(2), 0))
+    with pytest.raises(ModelError, match="missing"):
+        squared_loss(cp.Variable((2, 2)), rows)
