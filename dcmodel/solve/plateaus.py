@@ -19,7 +19,7 @@ from dcmodel.tolerances import NOISE, TIE
 
 _ROUNDS = 500
 _REWEIGHTINGS = 30  # between splits; they converge linearly, and each is cheap
-_CROSSINGS = 4  # of an image by the dual steps, which then cost about one cut
+_CROSSINGS = 5  # of an image by the dual steps, which then cost about one cut
 _CAPACITY = 2**29  # SciPy's flows are 32-bit integers, and two capacities may add up
 _ROUNDED = 1e-4  # a share of the excess that rounding to those integers may leave
 
@@ -92,14 +92,16 @@ class Plateaus:
         stiffness = np.bincount(np.r_[tail, head], minlength=len(mass)) / mass
         step, ahead = 1 / (stiffness[tail] + stiffness[head]), self.flow
         width = int(np.sqrt(len(mass)))  # a step carries flow over about one edge
-        for count in range(_CROSSINGS * width):
+        for crossing in range(_CROSSINGS):
             self.time_left()
-            self.x = (supply - graph.outflow(ahead)) / mass
-            jump = self.x[tail] - self.x[head]
-            if count > width and count % 10 == 0:
-                capacity = q.slope(np.abs(jump))
-            flow = np.minimum(np.maximum(ahead + step * jump, -capacity), capacity)
-            ahead, self.flow = flow + count / (count + 3) * (flow - self.flow), flow
+            ahead = self.flow
+            for count in range(width):
+                self.x = (supply - graph.outflow(ahead)) / mass
+                jump = self.x[tail] - self.x[head]
+                if 0 < crossing < _CROSSINGS - 1 and count % 10 == 0:
+                    capacity = q.slope(np.abs(jump))
+                flow = np.minimum(np.maximum(ahead + step * jump, -capacity), capacity)
+                ahead, self.flow = flow + count / (count + 3) * (flow - self.flow), flow
         self.sign = np.sign(jump) * (np.abs(self.flow) == capacity)
 
     def _level(self, q: Separable) -> bool:

@@ -7,13 +7,14 @@ quadratic model: on the working set to move, and with a diagonal Hessian to pric
 import numpy as np
 import scipy.sparse as sp
 
-from dcmodel.arrays import Array, Matrix, largest_entries, nonzeros, selector
+from dcmodel.arrays import Array, Matrix, nonzeros, selector
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import Piece
 from dcmodel.solve.backend import Backend, Failure, Solution
 from dcmodel.solve.conic import FAR, PROXIMAL, Compiled, Conic
 from dcmodel.solve.interior import SOLVED
 from dcmodel.solve.polish import polish
+from dcmodel.solve.pricing import most_gainful, solve_by_pricing
 from dcmodel.solve.working import DENSE_LIMIT
 from dcmodel.solve.workspace import Workspace
 
@@ -21,7 +22,6 @@ _MUCH = 5000  # stored entries of data
 _ITERATIONS = 40
 _MOVES = 1e-6  # in units: a column whose proximal gradient step is longer enters
 _SETTLED = 1e-3  # and after a Newton step this short, the polish can finish
-_BATCH = 20
 _FEW = 600  # columns, which a gradient step takes all at once
 _ROUNDS = 5  # of pricing in a gradient step, before it takes every column
 
@@ -45,29 +45,23 @@ class Sequential(Backend):
 
     def _minimise(self, work: Workspace, piece: Piece) -> Array:
         problem = work.problem
-        assert work.smooth_loss is not None
-        x, is_quadratic = piece.anchor, work.smooth_loss.is_quadratic
+        x = piece.anchor
         in_group, region = problem.combined.in_small_group(0 * x), problem.region
         is_free = (problem.combined.separable.xi == 0) & ~in_group
         is_free &= (region.lower < 0) & (region.upper > 0)
-        widest, settled = _widest(work), False
-        if np.count_nonzero(x) > widest:  # the solution may yet be sparse
+        if np.count_nonzero(x) > _widest(work):  # the solution may yet be sparse
             x = region.clip(np.zeros(len(x)))
-        if (working := is_free | (x != 0)).sum() > widest:
-            raise Failure
-        model = _Model(self._conic.scaled(work, x, has_loss=False), work, piece)
-        for iteration in range(_ITERATIONS):
-            if settled or not iteration:
-                entering = model.entering(x, working)
-                if settled and not entering.any():
-                    return x
-                if (working := working | entering).sum() > widest:
-                    break
-            y = model.newton_point(x, working)
-            settled = is_quadratic or np.abs((y - x) / model.units).max() < _SETTLED
-            is_outside = not iteration and not problem.is_feasible(x)
-            x = y if settled or is_outside else model.damped(x, y)
-        raise Failure
+        columns = _narrow(work, nonzeros(is_free | (x != 0)))
+        model = _Model(self._conic.scaled(work, x, has_loss=False), work, piece, x)
+        columns = np.r_[columns, model.choose(model.gains(columns), len(columns))]
+        solve_by_pricing(work, columns, model.solve_on, model.gains, model.choose)
+        return model.x
+
+
+def _narrow(work: Workspace, columns: Array) -> Array:
+    if len(columns) > _widest(work):
+        raise Failure("its working set is too wide for a dense Hessian")
+    return columns
 
 
 def _widest(work: Workspace) -> float:
@@ -78,29 +72,47 @@ def _widest(work: Workspace) -> float:
 class _Model:
     """A piece's subproblem, with the loss replaced by a quadratic about a point."""
 
-    def __init__(self, compiled: Compiled, work: Workspace, piece: Piece) -> None:
+    def __init__(
+        self, compiled: Compiled, work: Workspace, piece: Piece, x: Array
+    ) -> None:
         assert work.smooth_loss is not None
-        self.compiled, self.work = compiled, work
+        self.compiled, self.work, self.x = compiled, work, x
+        self._is_outside = not work.problem.is_feasible(x)
         self.loss, self.units = work.smooth_loss, compiled.units
         self.groups = work.problem.combined.groups
         self.terms = compiled.terms(work.problem, piece)
 
-    def entering(self, x: Array, working: Array) -> Array:
-        """The columns outside the working set that a gradient step moves the most."""
+    def solve_on(self, columns: Array) -> Array:
+        """Move x to the minimiser on these columns, and return them."""
+        working = np.isin(np.arange(len(self.x)), _narrow(self.work, columns))
+        for _ in range(_ITERATIONS):
+            x, y = self.x, self._newton_point(self.x, working)
+            if self.loss.is_quadratic or np.abs((y - x) / self.units).max() < _SETTLED:
+                self.x, self._is_outside = y, False
+                return columns
+            self.x = y if self._is_outside else self._damped(x, y)
+            self._is_outside = False
+        raise Failure("its Newton steps did not settle")
+
+    def gains(self, columns: Array) -> Array:
+        """How far a gradient step moves each column outside the working set."""
+        x, working = self.x, np.isin(np.arange(len(self.x)), columns)
         if working.all():
-            return ~working
+            return np.zeros(len(x))
         # Differences and overlaps pass prices along a chain, and admit few at a time.
         rest = atoms_in(self.work.problem.combined.blocks.g_rest)
         is_chained = any(atom.kinked for atom in rest)
         start = working | (len(x) <= _FEW or is_chained)
         y = self._minimiser(x, sp.eye_array(len(x)), start, _ROUNDS)
         move = np.abs(y / self.units) * ~working
-        move = np.fmax(move, self.groups.norms(move)) * ~working
-        chosen = largest_entries(move - _MOVES, max(_BATCH, len(nonzeros(x))))
-        # Entries that move alike, as fused or grouped ones do, enter together.
-        return move >= 0.999 * move[chosen].min(initial=np.inf)
+        return np.fmax(move, self.groups.norms(move)) * ~working - _MOVES
 
-    def newton_point(self, x: Array, working: Array) -> Array:
+    def choose(self, gains: Array, _: int) -> Array:
+        """Entries that move alike, as fused or grouped ones do, enter together."""
+        best = most_gainful(gains, np.count_nonzero(self.x))
+        return nonzeros(gains >= 0.999 * gains[best].min(initial=np.inf))
+
+    def _newton_point(self, x: Array, working: Array) -> Array:
         columns = nonzeros(working)
         H, units = self.work.hessian(x, columns, self.loss), self.units[columns]
         H *= np.outer(units, units) / self.compiled.size
@@ -108,17 +120,17 @@ class _Model:
         spread = selector(columns, len(x))
         y = self._minimiser(x, spread.T @ sp.csr_array(H) @ spread, working)
         if np.abs((y - x) / self.units).max() > FAR:
-            raise Failure
+            raise Failure("its step suggests that there is no minimum")
         return y
 
-    def damped(self, x: Array, y: Array) -> Array:
+    def _damped(self, x: Array, y: Array) -> Array:
         """The first point, from y back towards x, that is lower than x."""
         ceiling = self._value(x)
         for _ in range(20):
             if self._value(y) < ceiling:
                 return y
             y = (x + y) / 2
-        raise Failure
+        raise Failure("its step does not lower the objective")
 
     def _value(self, x: Array) -> float:
         work, z = self.work, x / self.units
@@ -134,5 +146,5 @@ class _Model:
             self.work, self.terms, H, linear, working, rounds
         )
         if answer.status not in SOLVED:
-            raise Failure
+            raise Failure("its quadratic model was not solved")
         return answer.x
