@@ -59,6 +59,8 @@ def objective(
             f"plot.objective draws one or two entries, but the model has {probe.size}. "
             "plot.certificate and plot.convergence work at any size."
         )
+    if probe.is_centred:
+        raise ModelError("To draw this model, centre the column that has a huge mean.")
     ends = intervals(limits, probe.size)
     ticks = [np.linspace(low, high, _POINTS[probe.size]) for low, high in ends]
     grid = np.stack(np.meshgrid(*ticks), axis=-1)

@@ -24,6 +24,7 @@ class Probe:
         self.model, self._problem = model, model._problem()
         self.sense = model._declaration.sense  # -1 if the user maximises
         self.size, self.flatten = self._problem.size, self._problem.layout.flatten
+        self.is_centred = self._problem.layout.shear is not None  # so x is not w
         self.is_constrained = bool(self._problem.constraints)
 
     def objective(self, x: Array) -> float:

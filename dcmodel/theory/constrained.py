@@ -57,10 +57,8 @@ def findings(
     yield judged("Proposition 2.5", "h is piecewise affine", affine, LOCAL, says=NEARBY)
     active = ActivePieces(problem, facts.x).binding
     if budget := problem.budget:
-        least, sides = (
-            facts.minimises_loss,
-            (budget.penalty.value(facts.x), budget.beta),
-        )
+        sides = budget.penalty.value(facts.x), budget.beta
+        least = facts.minimises_loss
         slack = least and not active[0][0]
         yield judged("Proposition 2.2", "P(w*) < β", slack, GLOBAL, "P(w*) = β", sides)
         yield judged("Loss least", "w* minimises ℓ on W", least, GLOBAL, growth=mu)

@@ -1,6 +1,7 @@
 """Try every result at a point, and keep the strongest conclusion."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from dcmodel.arrays import Array
@@ -33,6 +34,10 @@ def guarantees(
     else:
         found = [*minimisers.findings(facts), *pointwise.findings(facts)]
         found += [minimisers.budget_equivalent(facts), *sparsity.findings(facts)]
+    if (shear := problem.layout.shear) is not None:
+        # A column was centred, so the user's variables move this much further than x.
+        stretch = (1 + float((shear * shear).sum()) ** 0.5) ** 2
+        found = [replace(f, growth=f.growth / stretch) for f in found]
     growth, local_growth = (
         max((f.growth for f in found if f.optimality == scope), default=0.0)
         for scope in (GLOBAL, LOCAL)

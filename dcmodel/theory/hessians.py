@@ -76,6 +76,8 @@ def loss_bound(problem: Problem, given: Any) -> Gram:
     box = region.lower, region.upper
     if given is None:
         return lower_bound(problem.loss, box)
+    if problem.layout.shear is not None:
+        raise ModelError("To give a hessian_bound, centre the columns with huge means.")
     H = finite_array(given, "hessian_bound")
     if H.shape not in ((), (size,), (size, size)):
         raise ModelError(

@@ -81,6 +81,7 @@ class Constants(Summary):
     """The constants of the theorems. None means unknown, and proves nothing.
 
     Convex terms of P other than the weighted l1 norm, such as a ridge, count with ℓ.
+    If a column with a huge mean was centred, these are the centred model's.
 
     Attributes
     ----------

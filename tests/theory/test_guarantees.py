@@ -221,6 +221,15 @@ def test_the_report_says_when_the_objective_is_negated():
     assert "maximises" in repr(report)
 
 
+def test_growth_is_in_the_users_variables_when_a_column_is_centred():
+    t, w, b = 1.7e9 + 10 * np.arange(20.0), cp.Variable(), cp.Variable()
+    model = dc.Model(dc.squared_loss(t * w + b, np.arange(20.0)), dc.mcp(w, 0.01))
+    result = model.solve()
+    moved = {w: result[w] + 1e-3, b: result[b] - 1e-3 * t.mean()}
+    rise, distance = model.objective(moved) - result.objective, 1e-3 * t.mean()
+    assert 0 < model.guarantees(result).growth / 2 * distance**2 <= rise
+
+
 def test_sampled_constants_prove_nothing():
     w = cp.Variable(2)
     own = dc.folded_concave(w, np.arctan, lambda t: 1 / (1 + t**2))
