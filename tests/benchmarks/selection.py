@@ -88,12 +88,12 @@ class Case:
 
 
 CASES = [
-    Case("squared", "mcp", 1000, 5000, 10, 0.05),
-    Case("squared", "scad", 5000, 500, 5, 0.01),
+    Case("squared", "mcp", 1000, 5000, 10, 0.15),
+    Case("squared", "scad", 5000, 500, 5, 0.02),
     Case("squared", "mcp", 200, 24, 3, 0.001),
-    Case("logistic", "mcp", 1000, 2000, 5, 0.2),
-    Case("cox", "mcp", 500, 2000, 1, 0.2),
-    Case("cox", "scad", 2000, 500, 5, 0.05),
+    Case("logistic", "mcp", 1000, 2000, 5, 0.25),
+    Case("cox", "mcp", 500, 2000, 1, 0.3),
+    Case("cox", "scad", 2000, 500, 5, 0.12),
     Case("cox", "mcp", 200, 24, 3, 0.001),
 ]
 
