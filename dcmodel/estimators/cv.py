@@ -229,7 +229,8 @@ class CrossValidated(Linear):
             return [*facts, ("chosen by", chosen)]
         scores = self.cv_scores_[best]
         rule = ", within one standard error of the best" * (self.rule == "1se")
-        chosen = f"mean score {scores.mean():.4g} on {len(scores)} folds{rule}"
+        score = self.scoring if isinstance(self.scoring, str) else "score"
+        chosen = f"mean {score} {scores.mean():.4g} on {len(scores)} folds{rule}"
         return [*facts, ("chosen by", chosen)]
 
     def _warn_if_uncertified(self, fits: tuple[Fit, ...]) -> None:

@@ -65,18 +65,25 @@ class Encoding:
         For each encoded column, the place of the frame's column that it came from.
     names : list of str
         For each encoded column.
+    references : dict
+        For the place of each column that has one, the name of its reference level.
     """
+
+    references: dict[int, str]
 
     def __init__(self, frame: Any, counted: Array, drops_first: bool) -> None:
         self.drops_first = drops_first
         self.encoders: dict[int, OneHotEncoder] = {}
         self.names: list[str] = []
+        self.references = {}
         source = []
         for j, name in enumerate(frame.columns):
             names = [str(name)]
             if _is_categorical(column := frame.get_column(name)):
                 self.encoders[j] = encoder = _encoder(column, counted)
-                names = [f"{name}_{x}" for x in encoder.categories_[0][self._kept(j)]]
+                levels = [f"{name}_{level}" for level in encoder.categories_[0]]
+                if len(names := levels[self._kept(j)]) < len(levels):
+                    self.references[j] = levels[0]
             self.names += names
             source += [j] * len(names)
         self.source = np.array(source)

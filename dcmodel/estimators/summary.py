@@ -118,6 +118,9 @@ def tabulate(
     else:
         notes = _fill_errors(inferences, groups, errors, intercept_errors)
         statistics = _statistics(inferences, groups)
+    references = estimator._encoding.references if estimator._encoding else {}
+    if shown := [name for j, name in references.items() if estimator.support_[j]]:
+        notes.insert(0, f"Reference levels: {', '.join(shown)}.")
     gap, kept = estimator.gap_, slice(None if estimator.fit_intercept else 0)
     loss, penalty = (
         getattr(term, "__name__", str(term))

@@ -155,4 +155,5 @@ def test_the_table_names_everything_and_keeps_names_as_text():
             assert part in text
     assert "&lt;b&gt;dose" in text
     assert "<i>" not in text
+    assert "Reference levels: arm_&amp;." in text
     assert pd.DataFrame(table.to_dict())["name"][0] == "(intercept)"
