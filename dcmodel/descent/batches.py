@@ -69,6 +69,7 @@ def in_batches(
         np.clip(_MOST_ENTRIES // max(problem.size, loss.samples), 1, _LONGEST)
     )
     stages: list[Stage] = []
+    streak = 0  # of proposals that have passed
     length, entering = min(length, longest), np.zeros(0, int)
     gradient = (
         loss.gradient(x)
@@ -84,13 +85,15 @@ def in_batches(
         )
         working.hold(penalties[0].whole_blocks(working.columns))
         held = working.columns
-        points = [x[held], *_proposals(work, penalties, x[held], move)]
+        points = [x[held], *_proposals(work, penalties, x[held], move, streak)]
         if len(points) == 1:
             return
         checked = check.verify(penalties[: len(points) - 1], held, np.array(points))
+        passed = len(checked.certificates)
+        streak = streak + passed if passed == len(points) - 1 else 0
         gradient, entering = checked.gradient, checked.entering
         yield from _results(problem, checked, stages)
-        if passed := len(checked.certificates):
+        if passed:
             x, stages = working.spread(points[passed]), stages[passed:]
         elif not (working.place[entering] < 0).any():
             return
@@ -112,15 +115,20 @@ def _likely(
 
 
 def _proposals(
-    work: Workspace, penalties: Sequence[Regulariser], x: Array, move: Move | None
+    work: Workspace,
+    penalties: Sequence[Regulariser],
+    x: Array,
+    move: Move | None,
+    streak: int,
 ) -> Iterator[Array]:
     """For each penalty, a solution on the working set from the one before."""
     assert work.smooth_loss is not None
     newton, tracker = FixedSignNewton(work, work.smooth_loss), None
     can_track = Tracker.suits(newton.smooth, penalties[0])
     crowded = np.count_nonzero(x) + _ENTERING * np.count_nonzero(x == 0)
-    # Proposals past a failure are wasted, so they must not cost far more than a check.
-    trail, budget = [x], max(work.data_size, _MOST_ENTRIES) / 8
+    # Proposals past a failure are wasted, so they may cost far more than a check only
+    # after a long streak without one.
+    trail, budget = [x], max(work.data_size, _MOST_ENTRIES) * (1 + streak / 8) / 8
     for penalty in penalties:
         try:
             if can_track:

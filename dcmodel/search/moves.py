@@ -38,6 +38,9 @@ def neighbours(
     x = pieces.x
     if not work.problem.has_derivatives:
         return
+    if work.smooth_loss and not work.problem.combined.separable.xi.any():
+        yield from _group_moves(work, x, work.smooth_loss.gradient(x))
+        return
     rates = Rates(work, pieces)
     slope = (piece := pieces.steepest()).slope
     guess = guess_multipliers(rates, piece)

@@ -16,6 +16,7 @@ from dcmodel.graph.atoms import Norm
 from dcmodel.solve.workspace import Workspace
 
 _MOST_ENTRIES = 5_000_000  # in the data, once it is dense
+_LARGE = 100_000  # numbers in the data, past which refits outweigh a descent
 _MOST_FREE = 150  # coordinates in a refit
 _TRIALS = 200  # sets of terms tried from each start
 _FEW, _RESTARTS = 50, 3  # when choosing among this few terms, start at random too
@@ -29,6 +30,8 @@ def term_moves(work: Workspace, x: Array, rng: np.random.Generator) -> Iterator[
     blocks, loss = problem.combined.g_rest.blocks, work.smooth_loss
     if len(blocks) != 1 or loss is None or not loss.terms:
         return
+    if not problem.combined.blocks.g_rest.blocks and work.data_size > _LARGE:
+        return  # disjoint groups have cheaper moves of their own
     atom = blocks[0].source
     if not isinstance(atom, Norm):
         return

@@ -200,7 +200,12 @@ class Rows(NamedTuple):
 
 
 def constrained_direction(
-    model: Model, gradient: Array, x: Array, bounds: tuple[Array, Array], rows: Rows
+    model: Model,
+    gradient: Array,
+    x: Array,
+    bounds: tuple[Array, Array],
+    rows: Rows,
+    time_left: Callable[[], float],
 ) -> tuple[Array, Array, bool] | None:
     """The minimiser x + d, the rows' prices, and whether it used all of the curvature.
 
@@ -231,11 +236,19 @@ def constrained_direction(
     lower, upper = np.maximum(lower, -1e30), np.minimum(upper, 1e30)
     sense, A = np.zeros(len(upper), np.intc), np.ascontiguousarray(A)
     step, _, flag, info = daqp.solve(
-        matrix, gradient, A, upper, lower, sense, primal_tol=TIE
+        matrix,
+        gradient,
+        A,
+        upper,
+        lower,
+        sense,
+        primal_tol=TIE,
+        time_limit=min(time_left(), 1e9),
     )
     if flag == -1:
         return None
     if flag != 1:
+        time_left()  # which raises, if that was the cause
         raise Failure("its quadratic program was not solved")
     count, prices, y = len(x), info["lam"], x + step * unit
     y = np.where((step <= lower[:count] + TIE) | (prices[:count] < 0), bounds[0], y)

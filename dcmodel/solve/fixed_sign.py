@@ -236,7 +236,9 @@ class FixedSignNewton:
 
         def solved(zero: Array) -> tuple[Array, Array, bool] | None:
             bounds = np.where(zero, 0.0, low)[free], np.where(zero, 0.0, high)[free]
-            found = constrained_direction(model, slope[free], x[free], bounds, rows)
+            found = constrained_direction(
+                model, slope[free], x[free], bounds, rows, self.work.time_left
+            )
             if found is None:
                 return None
             y = x.copy()

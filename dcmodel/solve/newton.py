@@ -6,7 +6,10 @@ import numpy as np
 
 from dcmodel.arrays import Array, support_of
 from dcmodel.check.blocks import pull_from_zero
+from dcmodel.check.box import axis_descent
 from dcmodel.check.screen import estimate_gradients
+from dcmodel.check.witness import Multipliers
+from dcmodel.graph.atoms import Atom, Norm
 from dcmodel.graph.linear import Linear
 from dcmodel.pieces.active import Piece
 from dcmodel.problem.penalty import Penalty
@@ -80,8 +83,9 @@ class Newton(Backend):
         budgets: list[Budget],
         x: Array,
     ) -> Solution | None:
-        y = Subproblem(work, regulariser, slope, budgets).solve(x)
-        return None if y is None else Solution(y)
+        subproblem = Subproblem(work, regulariser, slope, budgets)
+        y = subproblem.solve(x)
+        return None if y is None else Solution(y, subproblem.multipliers(y))
 
 
 def _majorant(penalty: Penalty, piece: Piece) -> tuple[Regulariser, Array]:
@@ -139,6 +143,27 @@ class Subproblem:
         working.hold(self.regulariser.whole_blocks(working.columns))
         steps = self._solve_on, self._price, self._choose
         return solve_by_pricing(self.work, working.columns, *steps)
+
+    def multipliers(self, x: Array) -> Multipliers | None:
+        """Of the linear rows and the zero groups, if there are no budgets."""
+        problem, penalty = self.work.problem, self.regulariser
+        region = problem.region
+        subgradients: dict[Atom, Array] = {}
+        if self.budgets or not isinstance(penalty, GroupRegulariser):
+            return None if self.budgets else Multipliers(self.prices)
+        gradient = self.smooth.gradient(x) + self.prices @ region.A
+        rates = penalty.entries.xi, penalty.entries.xi
+        descent = axis_descent(x, gradient, rates, (region.lower, region.upper))
+        share = np.nan_to_num(
+            descent / (penalty.scale * penalty.norms.xi[penalty.label]),
+            posinf=0,
+            neginf=0,
+        )
+        for block in problem.penalty.g_rest.blocks:
+            if isinstance(atom := block.source, Norm) and atom.argument.selection:
+                index, scale = atom.argument.selection
+                subgradients[atom] = np.sign(scale) * share[index]
+        return Multipliers(self.prices, subgradients=subgradients)
 
     def _solve_on(self, columns: Array) -> Array | None:
         working = self.work.working

@@ -37,7 +37,7 @@ class WorkingSet:
 
     def refocus(self, wanted: Array) -> None:
         """Hold these columns, and drop the others if there are many."""
-        if len(self.columns) > len(wanted) + _SPARE:
+        if len(self.columns) > 1.3 * len(wanted) + _SPARE:
             kept = np.sort(self.place[wanted][self.place[wanted] >= 0])
             for atom, (weight, gram, at_zero) in self._grams.items():
                 own = kept[kept < len(gram)]
