@@ -74,7 +74,9 @@ class Conditions:
         weights = [np.array([problem.gamma]), *np.split(nonconvex, ends)[:-1]]
 
         chosen = multipliers.subgradients
-        gradient = self._objective_gradient(chosen)
+        gradient = of_loss = self._loss_gradient(chosen)
+        if problem.gamma and problem.penalty.g_rest.blocks:
+            gradient = gradient + self._pull(problem.penalty.g_rest, weights[0], chosen)
         if linear.any():
             gradient = gradient + linear @ region.A
         if curved.any():
@@ -94,7 +96,7 @@ class Conditions:
         descent = axis_descent(self.x, gradient, (rise, fall), bounds)
         if not np.isfinite(gradient + rise + fall)[bounds[0] < bounds[1]].all():
             return Test(np.inf, descent)
-        residual = self.scales.residual(descent)
+        residual = self.scales.residual(descent, of_loss)
         if linear.any() or curved.any() or nonconvex.any():
             residual = max(residual, self._slackness(linear, curved, weights[1:]))
         rows = np.concatenate([linear, curved, nonconvex])
@@ -127,10 +129,10 @@ class Conditions:
         below = np.maximum(gradient - fall, 0.0) * (self.x <= region.lower)
         return Duals(rows, held := nonzeros(above - below), (above - below)[held])
 
-    def _objective_gradient(self, chosen: Mapping[Atom, Array]) -> Array:
+    def _loss_gradient(self, chosen: Mapping[Atom, Array]) -> Array:
         if self._smooth_gradient is not None:
             return self._smooth_gradient
-        gradient = self._pull(self.problem.convex, np.ones(1), chosen)
+        gradient = self._pull(self.problem.loss, np.ones(1), chosen)
         if all(kinks is None for kinks in self._kinks.values()):
             self._smooth_gradient = gradient
         return gradient

@@ -14,7 +14,7 @@ from dcmodel.graph.joining import stack
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import Tangent
-from dcmodel.tolerances import CANCELLED, CARRIED, FAR, MARGINAL, TIE
+from dcmodel.tolerances import CANCELLED, CARRIED, FAR, MARGINAL, NOISE, TIE
 
 
 class Scales:
@@ -23,8 +23,19 @@ class Scales:
     def __init__(self, pieces: ActivePieces) -> None:
         self.pieces, self.problem, self.point = pieces, pieces.problem, pieces.point
 
-    def residual(self, descent: Array) -> float:
-        """The largest ratio of a rate of descent to its scale, or a bound on it."""
+    def residual(self, descent: Array, of_loss: Array) -> float:
+        """The largest ratio of a rate of descent to its scale, or a bound on it.
+
+        The loss's gradient is no larger than its terms, and often large enough.
+        """
+        ratio = np.abs(descent / of_loss) / self.problem.resolution
+        is_small = (ratio <= NOISE) & np.isfinite(of_loss)
+        return max(
+            self._residual(np.where(is_small, 0.0, descent)),
+            float(ratio[is_small].max(initial=0.0)),
+        )
+
+    def _residual(self, descent: Array) -> float:
         if not len(falling := nonzeros(descent)):
             return 0.0
         # The floor and the rows can only raise the scales, and need every column.

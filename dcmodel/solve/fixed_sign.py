@@ -329,9 +329,11 @@ class FixedSignNewton:
         def change_to(new: Expansion) -> float:
             change = value(new.x) - before - 10 * ROUNDING * size
             if is_quadratic:  # the trapezoid rule is then exact, and does not cancel
-                return change + (old.gradient + new.gradient) @ (new.x - old.x) / 2
+                return float(
+                    change + (old.gradient + new.gradient) @ (new.x - old.x) / 2
+                )
             direct = (old.direct + new.direct) @ (new.x - old.x) / 2
-            return sum(new.losses, change + direct)
+            return float(sum(new.losses, change + direct))
 
         return change_to
 
