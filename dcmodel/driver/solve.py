@@ -16,6 +16,7 @@ from dcmodel.descent.settings import Settings
 from dcmodel.descent.steps import Step
 from dcmodel.errors import InfeasibleError
 from dcmodel.results import Certificate, Iteration, Result, Status, Verdict
+from dcmodel.search.curvature import seems_global
 from dcmodel.search.feasible import feasible_start
 from dcmodel.search.restarts import restarts
 from dcmodel.search.search import (
@@ -165,8 +166,9 @@ class Driver:
                 yield from (search := Search(descent, best))
                 self.met += search.ends
         elif warm and not plain:
-            limit = descent.subproblems + moves_along_path(descent)
-            yield from improvements(descent, self.x, limit)
+            moves = moves_along_path(descent)
+            if moves and not seems_global(self.work, self.x):
+                yield from improvements(descent, self.x, descent.subproblems + moves)
         if self.settings.restarts:
             for x in restarts(self.declaration, self.work, self.settings, self.x):
                 self.met.append(self.work.value(x))

@@ -11,6 +11,7 @@ from dcmodel.arrays import Array
 from dcmodel.descent.loop import Descent
 from dcmodel.pieces.scaled import balance
 from dcmodel.search.concave import eigenvector_starts
+from dcmodel.search.curvature import seems_global
 from dcmodel.search.moves import neighbours
 from dcmodel.search.smooth import SmoothProgram
 from dcmodel.search.starts import (
@@ -141,6 +142,8 @@ class Search:
         if not problem.combined.favours_zeros:
             is_constant = not (problem.loss.blocks or problem.gamma)
             yield from () if is_constant else self._from_random_points()
+            return
+        if seems_global(work, self.best):
             return
         budget, spent = affordable(descent), descent.subproblems
         is_rough = descent.solver.backend(work).is_rough(work)
