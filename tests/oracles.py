@@ -221,7 +221,11 @@ def global_minimum(X, y, penalty, **parameters):
     free, slope, bend = np.array(list(product(states, repeat=m))).transpose(2, 0, 1)
     systems = X.T @ X / n * free[:, :, None] * free[:, None, :]
     systems += np.eye(m) * (1 - free - bend)[:, None, :]
-    points = np.matvec(np.linalg.pinv(systems), free * (X.T @ y / n - slope))
+    sides = free * (X.T @ y / n - slope)
+    try:
+        points = np.linalg.solve(systems, sides[..., None])[..., 0]
+    except np.linalg.LinAlgError:  # twin columns
+        points = np.matvec(np.linalg.pinv(systems), sides)
     values = np.sum((points @ X.T - y) ** 2, axis=1) / (2 * n)
     values += [penalty(w, **parameters) for w in points]
     return values.min(), points[values.argmin()]

@@ -14,13 +14,14 @@ import scipy.sparse as sp
 from dcmodel.arrays import Array, dense
 from dcmodel.bounds.envelopes import MOST_CORNERS, Choice, Envelope, is_folded
 from dcmodel.bounds.smooth import implied_bounds, square_root
+from dcmodel.bounds.subsets import Cardinality
 from dcmodel.errors import ModelError
 from dcmodel.graph.atoms import Atom, Entrywise, Largest, Norm, Quadratic
 from dcmodel.graph.joining import stack
 from dcmodel.graph.linear import Block, Input, Linear
 from dcmodel.graph.point import Evaluation
 from dcmodel.problem.penalty import Penalty
-from dcmodel.problem.problem import Problem
+from dcmodel.problem.problem import Constraint, Problem
 from dcmodel.terms.formulas import ExcessOf
 from dcmodel.terms.functions import Square
 
@@ -42,7 +43,7 @@ class Lifted:
         self._outputs: dict[Hashable, Linear] = {}
         self._copies: dict[Atom, Linear] = {}
 
-        penalties = [c.penalty for c in problem.constraints]
+        penalties = [_evenly_weighted(c, problem) for c in problem.constraints]
         penalties += [problem.penalty] if problem.gamma else []
         concave = [self._lifted(penalty.h) for penalty in penalties]
         differences = [
@@ -175,6 +176,19 @@ class Lifted:
         self.envelopes.append(envelope)
         self.arguments.append(argument)
         return self._of(outputs)
+
+
+def _evenly_weighted(constraint: Constraint, problem: Problem) -> Penalty:
+    """A limit on the count of nonzeros holds under any weights, so use the units."""
+    penalty, region = constraint.penalty, problem.region
+    if constraint.beta or constraint.size > 1:
+        return penalty
+    if Cardinality.read(penalty, region.lower, region.upper) is None:
+        return penalty
+    atom: Any = penalty.h.blocks[0].source
+    norms = atom.argument.scaled(1 / Evaluation(problem.units).value(atom.argument))
+    g, h = norms.total(), Linear.of(replace(atom, argument=norms))
+    return Penalty(g - h, g, h, problem.size)
 
 
 def _key(atom: Atom) -> Hashable:
