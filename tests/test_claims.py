@@ -119,6 +119,13 @@ def test_a_point_that_runs_away_is_diverging(loss, penalty):
     assert model.guarantees(result).optimality == "none"
 
 
+@pytest.mark.parametrize("weight", [1e10, 1e12])
+def test_a_huge_term_that_an_equality_cancels_hides_no_descent(weight):
+    loss = weight * cp.sum(w) + cp.square(w[0] - 2)
+    model = dc.Model(loss, dc.mcp(w, 0.1), [cp.sum(w) == 0])
+    assert model.certify([1, -1]).verdict == "improvable"
+
+
 @pytest.mark.parametrize("weight", [1e6, 1e9])
 @quietly
 def test_no_verdict_leans_on_the_tolerance_of_a_constraint(weight):

@@ -84,11 +84,12 @@ class FirstOrder:
 
     def _hint(self, box: Test) -> Array | None:
         """The direction of a test that passed, if it falls by more than rounding."""
-        if box.residual <= MARGINAL:
+        if box.residual <= ROUNDING:
             return None
+        # A slope may be tiny beside terms that cancel, yet large beside their sum.
+        share = ROUNDING if box.residual > MARGINAL else self.tolerance
         rates, value = box.descent * self.units, self.verifier.conditions.value
-        is_visible = np.abs(rates).max() > ROUNDING * abs(value)
-        return rates * self.units if is_visible else None
+        return rates * self.units if np.abs(rates).max() > share * abs(value) else None
 
     def _worst_axis(self, box: Test, descent: Array) -> Evidence:
         """The refutation, where the box test is exact and has failed."""
