@@ -34,6 +34,9 @@ NEAR = 1e-6
 # g and h may cancel, so their terms add to a slope's scale only as far as they cause
 # rounding error: this share of them, times the default tolerance, is 1e-14.
 CANCELLED = 1e-7
+# But the loss's own terms stay this share of the scale. At the default tolerance,
+# a slope of a hundredth of them never passes.
+FADED = 1e-5
 # No entry's scale is below this share of what its binding rows carry to it from others.
 CARRIED = 1e-3
 # A gap in a subproblem's objective is quadratic in the rate of descent, so it is held
@@ -54,7 +57,7 @@ PROGRESS = 1e-12
 DISTINCT = 1e-8
 # An entry of this many natural units is checked for being on its way to infinity.
 GROWN = 1e3
-# At this many, slopes have faded below the rounding error of a penalty's terms.
+# A point of this many is taken to come from a subproblem that has no minimum.
 FAR = 1e6
 # An entry of this many natural units has run away: the data can no longer be seen in
 # the objective beside it.

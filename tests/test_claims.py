@@ -156,3 +156,16 @@ def test_norms_that_meet_at_zero_are_certified_without_their_pieces(as_loss):
     assert result[x] == pytest.approx(1)
     lighter = dc.Model(0, 1.01 * cp.norm_inf(z) - h)
     assert lighter.certify(np.ones(6)).verdict == "improvable"
+
+
+@pytest.mark.parametrize(
+    "penalty", [dc.mcp(w[0], 0.1), dc.l1_minus_l2(w), dc.scad(cp.norm(w), 0.1)], ids=str
+)
+def test_a_penaltys_terms_do_not_hide_a_slope_that_has_faded(penalty):
+    model = dc.Model(cp.power(w[0], -8) + cp.square(w[1]), penalty)
+    assert model.certify([500, 0]).verdict != "stationary"
+
+
+def test_a_huge_entry_does_not_hide_descent_at_a_repeated_eigenvalue():
+    loss = cp.lambda_max(cp.diag(w)) + cp.sum_squares(w - 1) + cp.square(t - 1e7)
+    assert dc.Model(loss).certify({w: [2, 2], t: 1e7}).verdict != "stationary"

@@ -75,8 +75,6 @@ class Conditions:
 
         chosen = multipliers.subgradients
         gradient = of_loss = self._loss_gradient(chosen)
-        if problem.gamma and problem.penalty.g_rest.blocks:
-            gradient = gradient + self._pull(problem.penalty.g_rest, weights[0], chosen)
         if linear.any():
             gradient = gradient + linear @ region.A
         if curved.any():
@@ -85,12 +83,13 @@ class Conditions:
         for k, (part, weight) in enumerate(zip(pieces.parts, weights, strict=True)):
             if not weight.any():
                 continue
-            if k:  # the objective's is in its gradient already
-                gradient = gradient + self._pull(part.penalty.g_rest, weight, chosen)
             if not part.is_complete[weight > 0].all():
                 return Test(np.inf, np.zeros(len(self.x)))
             up, down = rates_of(part, piece.parts[k] if piece else None)
-            rise, fall = rise + _weighted(weight, up), fall + _weighted(weight, down)
+            # g and h cancel first, or they would swallow a tiny slope of the loss.
+            rest = self._pull(part.penalty.g_rest, weight, chosen)
+            rise = rise + (_weighted(weight, up) + rest)
+            fall = fall + (_weighted(weight, down) - rest)
 
         bounds = region.lower, region.upper
         descent = axis_descent(self.x, gradient, (rise, fall), bounds)

@@ -43,12 +43,20 @@ class Subproblem:
         gain = value - self._value(y)
         # One huge entry inflates the size, so the objective's own value counts too.
         is_lower = gain > min(tolerance * size, 10 * error + tolerance * abs(value))
-        is_resolved = error <= RESOLVED * abs(value) or abs(value) <= TIE * size
+        is_zero = abs(value) <= min(TIE * size, RESOLVED * self._magnitude)
+        is_resolved = is_zero or error <= RESOLVED * abs(value)
         # A solution worse than the point is as inaccurate as it is worse.
         residual = (abs(gain) + error) / size
         if is_lower or not is_resolved or np.isnan(residual):
             residual = residual if residual > tolerance else np.inf
         return Gap(residual, y, bool(is_lower))
+
+    @property
+    def _magnitude(self) -> float:
+        """The size of the objective's terms at the point."""
+        problem = self.problem
+        terms = problem.loss.without_offset() + problem.penalty.g.scaled(problem.gamma)
+        return float(problem.at(self.piece.anchor).magnitude(terms)[0])
 
     def _value(self, x: Array) -> float:
         problem = self.problem

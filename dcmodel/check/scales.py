@@ -14,7 +14,7 @@ from dcmodel.graph.joining import stack
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.pieces.active import ActivePieces
 from dcmodel.pieces.tangent import Tangent
-from dcmodel.tolerances import CANCELLED, CARRIED, FAR, MARGINAL, NOISE, TIE
+from dcmodel.tolerances import CANCELLED, CARRIED, FADED, MARGINAL, NOISE, TIE
 
 
 class Scales:
@@ -76,9 +76,8 @@ class Scales:
             terms = problem.penalty.separable.xi
             if problem.penalty.g_rest.blocks:
                 terms = terms + point.sensitivity(problem.penalty.g_rest, one)
-            # Far out every slope is tiny, and this share would hide them all.
-            counts = (scale > 0) & (np.abs(point.x) < FAR * problem.units)
-            scale += CANCELLED * problem.gamma * terms * counts
+            # Where a loss fades away, this share alone would hide all of its slope.
+            scale += np.minimum(CANCELLED * problem.gamma * terms, scale / FADED)
         return np.where(np.isfinite(scale), scale, 0.0)
 
     @cached_property

@@ -27,6 +27,7 @@ from dcmodel.tolerances import (
     CLEAR_GAIN,
     DISTINCT,
     EXACT_PRICE,
+    FLOOR,
     GAP_SHARE,
     RUNAWAY,
     TIE,
@@ -101,7 +102,9 @@ class Verifier:
         rows = [problem.region.curved, *(c.penalty.g_rest for c in problem.constraints)]
         if problem.is_piecewise_affine:
             return True
-        if gain > CLEAR_GAIN * max(abs(value), self._typical_change):
+        # An objective near 0 is measured by its terms.
+        terms = self.pieces.point.magnitude(problem.loss.without_offset())[0]
+        if gain > CLEAR_GAIN * max(abs(value), FLOOR * terms):
             return True
         # Along a tangent, a round row is violated only to second order, so unseen.
         middle = Evaluation((self.x + y) / 2)
@@ -111,13 +114,6 @@ class Verifier:
                 inside.append(constraint.excess(middle)[0] < 0)
         return bool(np.concatenate(inside).all()) and problem.region.contains(
             problem.at(y), TIE
-        )
-
-    @cached_property
-    def _typical_change(self) -> float:
-        """A small share of what a move of one unit is worth, for objectives near 0."""
-        return CLEAR_GAIN**0.5 * float(
-            (self.conditions.scales.all * self.problem.units).max()
         )
 
     @cached_property

@@ -127,7 +127,7 @@ class Basis:
         if (status := highs.getModelStatus()) == highspy.HighsModelStatus.kUnbounded:
             return None
         if status != highspy.HighsModelStatus.kOptimal:
-            raise Failure
+            raise Failure(f"HiGHS reports '{highs.modelStatusToString(status)}'")
         solution = highs.getSolution()
         d, shares = np.split(np.array(solution.col_value), [self.dual.count])
         d[self._is_idle] = 0.0  # at a vertex, they would name columns for nothing
