@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components, maxi
 from dcmodel.arrays import Array, nonzeros
 from dcmodel.problem.separable import Separable
 from dcmodel.solve.backend import Failure
-from dcmodel.tolerances import NOISE, TIE
+from dcmodel.tolerances import TIE
 
 _ROUNDS = 500
 _REWEIGHTINGS = 30  # between splits; they converge linearly, and each is cheap
@@ -133,22 +133,30 @@ class Plateaus:
         self.sign[edges], self.flow[edges] = sign, flow
         return bool(is_level)
 
+    def _excess(self, label: Array) -> Array:
+        """What the flow leaves at each node, less each plateau's rounding error."""
+        graph = self.graph
+        excess = graph.supply - graph.mass * self.x - graph.outflow(self.flow)
+        return excess - (np.bincount(label, excess) / np.bincount(label))[label]
+
+    def _noise(self, capacity: Array) -> float:
+        return TIE * (capacity.max() + np.abs(self.graph.mass * self.x).max())
+
     def _cut_chains(self, capacity: Array) -> bool:
         """Split each plateau where its flow most exceeds the capacity, either way.
 
         On a chain the flow is a running sum. Say whether no split was needed.
         """
         graph, is_flat = self.graph, self.sign == 0
-        terms = graph.mass * self.x
-        self.flow = (graph.supply - terms)[self._order].cumsum()[self._places]
-        noise = TIE * capacity + 1e-2 * NOISE * np.abs(terms).sum()
+        self.flow[is_flat], label = 0.0, graph.components(is_flat)
+        self.flow += is_flat * self._excess(label)[self._order].cumsum()[self._places]
         excess = np.abs(self.flow) - capacity
-        over = nonzeros(is_flat & (excess > noise))
+        over = nonzeros(is_flat & (excess > self._noise(capacity)))
         if not len(over):
             return True
         # As in the taut string's construction, the worst point on each side is a knot.
         side = self.flow[over] > 0
-        kind = 2 * graph.components(is_flat)[graph.tail[over]] + side
+        kind = 2 * label[graph.tail[over]] + side
         worst = np.zeros(kind.max() + 1)
         np.maximum.at(worst, kind, excess[over])
         knots = over[excess[over] == worst[kind]]
@@ -162,12 +170,8 @@ class Plateaus:
         """
         graph, flat = self.graph, nonzeros(self.sign == 0)
         self.flow = self.flow.clip(-capacity, capacity)
-        terms = graph.mass * self.x
-        excess = graph.supply - terms - graph.outflow(self.flow)
-        label = graph.components(flat)  # on each, the excess adds up to rounding error
-        excess -= (np.bincount(label, excess) / np.bincount(label))[label]
-        noise = TIE * capacity.max() + 10 * NOISE * np.abs(terms).max()
-        if np.abs(excess).max() <= noise:
+        excess = self._excess(graph.components(flat))
+        if np.abs(excess).max() <= self._noise(capacity):
             return True
         tail, head, flow = graph.tail[flat], graph.head[flat], self.flow[flat]
         room = capacity[flat] - flow, capacity[flat] + flow

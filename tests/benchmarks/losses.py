@@ -43,7 +43,7 @@ class CoxPath:
     goal = "grpsurv", 2, 8
 
     def __str__(self):
-        return f"Cox mcp path, {self.n}x{self.m}"
+        return f"Cox mcp path, {self.n}x{self.m}, down to {self.depth}"
 
     def build(self, seed):
         rng = np.random.default_rng(seed)
@@ -182,7 +182,8 @@ def _solved(loss, penalty):
 
 
 CASES = [
-    CoxPath(500, 2000, 0.2),
+    CoxPath(500, 2000, 0.25),
+    CoxPath(500, 2000, 0.2),  # which ends nearly saturated
     CoxPath(2000, 5000, 0.12),
     Digits(0.1, 30),
     Digits(0.03, 300),
