@@ -111,9 +111,8 @@ def judge(seed, time_limit=None):
     certificates = [(corner, model.certify(corner))]
     with warnings.catch_warnings(action="ignore"):
         try:
-            result = model.solve(
-                start=np.random.default_rng(seed).uniform(-BOX, BOX, len(corner))
-            )
+            start = np.random.default_rng(seed).uniform(-BOX, BOX, len(corner))
+            result = model.solve(start, time_limit=time_limit)
             certificates.append((result.x, result.certificate))
         except dc.InfeasibleError:
             pass

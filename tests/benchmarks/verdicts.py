@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from published import PROGRAMS
 from random_programs import judge
 
-SWEEP = 1000
+SWEEP = 250  # for each --seed, so the seeds 0 to 3 make a thousand
 
 
 def published(name):
@@ -29,7 +29,7 @@ def published(name):
 
 
 def sweep(first):
-    found = {seed: judge(seed) for seed in range(first, first + SWEEP)}
+    found = {seed: judge(seed, time_limit=1) for seed in range(first, first + SWEEP)}
     faults = [f"{fault} ({s})" for s, (_, each) in found.items() for fault in each]
     yield {
         "Programs": SWEEP,
