@@ -16,7 +16,7 @@ from dcmodel.problem.centring import flat_columns, read_elsewhere, shear, sheare
 from dcmodel.problem.penalty import Penalty
 from dcmodel.problem.problem import Constraint, Problem
 from dcmodel.problem.region import Region, read_region
-from dcmodel.problem.units import natural_units, resolution
+from dcmodel.problem.units import natural_units, resolution, sphere_units
 from dcmodel.structure.declaration import Declaration
 from dcmodel.structure.differences import Difference
 from dcmodel.structure.layout import Layout
@@ -65,6 +65,12 @@ class Reader:
             [c.penalty.declared for c in constraints if not c.favours_zeros]
         )
         units = natural_units(loss, combined, limits, declared)
+        for constraint in constraints:
+            equal = np.flatnonzero(constraint.opposite > np.arange(constraint.size))
+            fixed = sphere_units(constraint.penalty.declared.take(equal), len(ones))
+            units = np.where(
+                fixed < np.inf, np.maximum(fixed, np.abs(region.clip(0 * ones))), units
+            )
         if not declaration.is_balanced:
             declaration.balance(units)
             return self.problem()

@@ -1,17 +1,18 @@
 """A natural unit for each entry of x, read from the data."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from dcmodel.arrays import Array, Matrix, dense, nonzeros
 from dcmodel.errors import ModelError
-from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Product, Quadratic
+from dcmodel.graph.atoms import Atom, Entrywise, LogSumExp, Norm, Product, Quadratic
 from dcmodel.graph.cox import Cox
 from dcmodel.graph.joining import stack
 from dcmodel.graph.kronecker import Kronecker
-from dcmodel.graph.linear import Input, Linear
+from dcmodel.graph.linear import Input, Linear, Node
 from dcmodel.graph.point import Evaluation, atoms_in
 from dcmodel.graph.spectral import LogDet
 from dcmodel.problem.penalty import Penalty, weights
@@ -117,7 +118,7 @@ def _target(atom: Atom) -> float:
     return min(target, _OUTLYING * np.median(sizes) * np.sqrt(len(sizes)))
 
 
-def _is_square(atom: Atom) -> bool:
+def _is_square(atom: Node) -> bool:
     return isinstance(atom, Entrywise) and isinstance(atom.function, Square)
 
 
@@ -174,6 +175,26 @@ def _radii(region: Region, size: int) -> Array:
             if _is_square(atom) or isinstance(atom, Quadratic):
                 radius **= 0.5
             units = np.minimum(units, radius / column_norms(atom.argument, size))
+    return units
+
+
+def sphere_units(equalities: Linear, size: int) -> Array:
+    """For rows such as ‖Ax‖ = r or x² = r², which fix the size of their entries."""
+    units = np.full(size, np.inf)
+    for block in equalities.blocks:
+        atom: Any = block.source
+        rows, _, factors = block.triplets()
+        if (
+            not (isinstance(atom, Norm) or _is_square(atom))
+            or not atom.argument.is_affine
+        ):
+            continue
+        radii = np.abs(equalities.offset[rows] / factors) ** (
+            0.5 if _is_square(atom) else 1
+        )
+        if radii.any():
+            A = abs(atom.argument.matrix(size))
+            units = np.fmin(units, radii.mean() * (A > 0).sum(axis=0) / A.sum(axis=0))
     return units
 
 

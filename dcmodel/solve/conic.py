@@ -71,6 +71,9 @@ class Conic(Backend):
             return None
         return Solution(finished(work, answer.x, answer.rough))
 
+    def forget_scales(self) -> None:
+        self._compiled = []
+
     def scaled(self, work: Workspace, x: Array, has_loss: bool = True) -> Compiled:
         for known in self._compiled:
             if known.has_loss == has_loss and known.serves(work.problem, x):

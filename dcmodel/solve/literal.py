@@ -61,6 +61,9 @@ class Literal(Backend):
             work = work.on(work.problem.linearised(piece.slope, piece.constant))
         return Solution(finished(work, answer.x, answer.x))
 
+    def forget_scales(self) -> None:
+        self._scaled = None
+
     def scaled(self, work: Workspace, x: Array) -> ScaledProblem:
         if self._scaled is None or not self._scaled.serves(work.problem, x):
             self._scaled = ScaledProblem(work.problem, x, reduced(work.problem.convex))
