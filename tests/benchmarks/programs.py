@@ -18,7 +18,9 @@ import dcmodel as dc
 from .table import duration, print_table, ratio, target
 from .timing import timed
 
-PEER_SECONDS = 20  # for five starts; a start that is cut short does not count
+# The five starts get this long, or this many times what dcmodel took if that is more.
+# A start that is cut short does not count.
+PEER_SECONDS, PEER_FACTOR = 12, 2.2
 SLACK = 1e-3  # by how much dccp lets a constraint be violated
 
 
@@ -160,12 +162,12 @@ def ours(build):
     return dc.Model.from_problem(build()).solve()
 
 
-def five_starts(build):
+def five_starts(build, seconds=PEER_SECONDS):
     """For each start that ended in time: its objective, or infinity if it failed."""
     from dccp import dccp
 
     values = []
-    with limited(PEER_SECONDS):
+    with limited(seconds):
         problem = build()
         for seed in range(5):
             for variable in problem.variables():
@@ -193,7 +195,8 @@ def row(kind, sizes, options):
     }
     if not options.peers:
         return found
-    theirs, values = timed(five_starts, build, repeats=1)
+    limit = max(PEER_SECONDS, PEER_FACTOR * seconds)
+    theirs, values = timed(five_starts, build, limit, repeats=1)
     best, over = min(values, default=np.inf), "" if len(values) == 5 else "over "
     return found | {
         "dccp": f"{over}{duration(theirs)}",
