@@ -158,8 +158,8 @@ class Columns:
             return replace(self, rows=_stacked(self.rows, other.rows))
         known, count = len(self.rows), len(self.rows) + len(other.rows)
         store: Any = vars(self).get("_store", self.rows)
-        if count > len(store):  # pages that are never written cost nothing
-            store = np.empty((2 * count + 400, store.shape[1]))
+        if count > len(store):
+            store = np.empty((2 * count + 40, store.shape[1]))
             store[:known] = self.rows
         store[known:count] = other.rows
         joined = replace(self, rows=store[:count])
