@@ -41,7 +41,7 @@ def certify(work: Workspace, x: Array, tolerance: float, solver: Solver) -> Cert
     if not verifier.is_feasible:
         return verifier.refute(None, "feasibility", np.inf)
     test = FirstOrder(work, verifier)
-    evidence, better = _evidence(test, solver.duals_at(x)), None
+    evidence, better = _evidence(test, solver.duals_at(work, x)), None
     if evidence.witness is not None and evidence.direction is not None:
         # No tolerance may hide a real gain, as it could where huge terms cancel.
         better = by_line_search(work, verifier, evidence.direction, share=tolerance)

@@ -34,6 +34,10 @@ class Backend:
         """None if the subproblem seems to be infeasible. It may raise `Failure`."""
         raise NotImplementedError
 
+    def multipliers(self, work: Workspace, x: Array) -> Multipliers | None:
+        """Likely ones at a point from elsewhere, if this back end has a quick way."""
+        return None
+
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
         """What `solve` reads of a piece. If these repeat, so would its answer."""
         penalty = work.problem.combined

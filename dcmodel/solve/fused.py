@@ -7,7 +7,7 @@ import numpy as np
 
 from dcmodel.arrays import Array
 from dcmodel.check.witness import Multipliers
-from dcmodel.pieces.active import Piece
+from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.problem.edges import Edges, read_edges
 from dcmodel.problem.losses import PerSample
 from dcmodel.problem.separable import Separable
@@ -50,6 +50,13 @@ class Fused(Backend):
     def inputs(self, work: Workspace, piece: Piece) -> Iterable[Array]:
         is_whole = self.suits(work) and _keeps_folds(work, piece)
         return () if is_whole else (piece.slope,)
+
+    def multipliers(self, work: Workspace, x: Array) -> Multipliers | None:
+        """If x is stationary, a solve from there stays there and finds its flows."""
+        try:
+            return self.solve(work, ActivePieces(work.problem, x).steepest()).duals
+        except Failure:
+            return None
 
     def solve(self, work: Workspace, piece: Piece) -> Solution:
         problem, edges = work.problem, _edges(work)

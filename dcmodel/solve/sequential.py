@@ -109,7 +109,7 @@ class _Model:
 
     def choose(self, gains: Array, _: int) -> Array:
         """Entries that move alike, as fused or grouped ones do, enter together."""
-        best = most_gainful(gains, np.count_nonzero(self.x))
+        best = most_gainful(gains, len(nonzeros(self.x)))
         return nonzeros(gains >= 0.999 * gains[best].min(initial=np.inf))
 
     def _newton_point(self, x: Array, working: Array) -> Array:

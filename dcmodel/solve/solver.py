@@ -112,10 +112,14 @@ class Solver:
         solution = self.solve(work, piece, convexify)
         return None if solution is None or solution.ray is not None else solution.x
 
-    def duals_at(self, x: Array) -> Multipliers | None:
-        """Those of the latest solution, if that is x."""
-        last = self._solution
-        return last.duals if last is not None and np.array_equal(last.x, x) else None
+    def duals_at(self, work: Workspace, x: Array) -> Multipliers | None:
+        """Those of the latest solution, if that is x; or else a back end's guess."""
+        if (last := self._solution) is not None and np.array_equal(last.x, x):
+            return last.duals
+        if not work.problem.penalty.g_rest.blocks:  # only its kinks are hard to price
+            return None
+        backend = next(self._suited(work), None)
+        return None if backend is None else backend.multipliers(work, x)
 
 
 def _tidied(work: Workspace, solution: Solution) -> Array:

@@ -68,6 +68,7 @@ def test_the_folds_are_kept_whole_so_one_step_is_enough():
     result = dc.Model(loss, dc.mcp(jumps, lam)).solve(restarts=0)
     assert [step.move for step in result.history[:3]] == ["start", "step"]
     assert result.certificate.method == "box test"
+    assert dc.Model(loss, dc.mcp(jumps, lam)).certify(result).method == "box test"
 
 
 @pytest.mark.parametrize("shape", ["chain", "columns", "image"])
