@@ -76,3 +76,6 @@ SECOND_ORDER = 1e-3
 # A user's matrix may be this far from symmetric, or from semidefinite, as it is when
 # it was computed in single precision.
 SINGLE_PRECISION = 1e-6
+# A slope's rounding error, as a share of its terms. They count curvature x magnitude
+# at only 1e-5, so this is 1e5 times the error of one operation.
+ROUNDED_SLOPE = 2e-11

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from published import PROGRAMS
-from random_programs import TERMS, Program, is_refuted, judge
+from random_programs import TERMS, Program, draw, is_refuted, judge
 
 import dcmodel as dc
 
@@ -29,3 +29,9 @@ def test_the_oracle_sees_descent_along_a_curved_equality():
 @pytest.mark.parametrize("seed", range(4))
 def test_the_oracle_refutes_no_verdict(seed):
     assert not judge(seed)[1]
+
+
+def test_no_multiplier_may_magnify_the_rounding_error_in_a_zero_gradient():
+    program = draw(809)  # a product of two zeros binds at its corner
+    assert is_refuted(program, program.corner)
+    assert program.model().certify(program.corner).verdict != "stationary"

@@ -17,11 +17,12 @@ from dcmodel.check.scales import Scales
 from dcmodel.check.witness import Multipliers
 from dcmodel.graph.atoms import Atom, Kinks, Opaque
 from dcmodel.graph.linear import Linear
+from dcmodel.graph.point import atoms_in
 from dcmodel.pieces.active import ActivePieces, Piece
 from dcmodel.pieces.branches import Branches, Linearisation
 from dcmodel.problem.problem import Problem
 from dcmodel.results import Duals
-from dcmodel.tolerances import NOISE, TIE
+from dcmodel.tolerances import FEASIBLE, NOISE, ROUNDED_SLOPE, TIE
 
 
 class Test(NamedTuple):
@@ -98,8 +99,24 @@ class Conditions:
         residual = self.scales.residual(descent, of_loss)
         if linear.any() or curved.any() or nonconvex.any():
             residual = max(residual, self._slackness(linear, curved, weights[1:]))
+        if nonconvex.any():
+            doubt = self.scales.residual(self._rounding(weights[1:]), of_loss)
+            residual = max(residual, doubt if doubt > FEASIBLE else 0.0)
         rows = np.concatenate([linear, curved, nonconvex])
         return Test(residual, descent, self._duals(rows, gradient, rise, fall))
+
+    def _rounding(self, weights: list[Array]) -> Array:
+        """The rounding error in the DC rows' part of the Lagrangian's gradient.
+
+        Where a row's gradient is 0 but for rounding, a huge multiplier could make that
+        error cancel any slope.
+        """
+        total = np.zeros(len(self.x))
+        for constraint, weight in zip(self.problem.constraints, weights, strict=True):
+            for part in (constraint.penalty.g_rest, constraint.penalty.h_rest):
+                if not all(atom.polyhedral for atom in atoms_in(part)):
+                    total += self.point.sensitivity(part, weight)
+        return ROUNDED_SLOPE * np.where(np.isfinite(total), total, 0.0)
 
     def _slackness(self, linear: Array, curved: Array, nonconvex: list[Array]) -> float:
         """The share of the objective that rests on the tolerance of the constraints."""
