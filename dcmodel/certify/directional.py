@@ -23,6 +23,7 @@ from dcmodel.arrays import (
 )
 from dcmodel.certify.multipliers import multipliers_of
 from dcmodel.certify.rates import Rates
+from dcmodel.check.conditions import rounding_in_rows
 from dcmodel.check.witness import Multipliers
 from dcmodel.pieces.active import Piece
 from dcmodel.pieces.scaled import Cost
@@ -141,6 +142,13 @@ class Directional:
             rates.multiply(abs(rates) > NOISE * terms)  # what g and h leave is noise
             for rates in (rise + self._spending, fall - self._spending)
         )
+        # So is a row that is all rounding error. Without it, the cone only widens.
+        pieces = self.rates.pieces
+        noise = rounding_in_rows(pieces, [1.0 * binds for binds in pieces.binding])
+        noise = np.pad(noise * self.extent, (0, self.width - len(noise)))
+        row, column, size = sp.find(abs(rise) + abs(fall))
+        is_real = np.bincount(row, size > noise[column], rise.shape[0]) > 0
+        rise, fall = scale_rows(is_real, rise), scale_rows(is_real, fall)
         sizes = abs(scale_columns(rise, self.upper > 0))
         sizes = sizes.maximum(abs(scale_columns(fall, self.lower < 0)))
         row, _, size = sp.find(sizes)

@@ -47,6 +47,20 @@ def rates_of(branches: Branches, piece: Linearisation | None = None) -> Range:
     return one_sided_rates(x, l1, (low, high))
 
 
+def rounding_in_rows(pieces: ActivePieces, weights: list[Array]) -> Array:
+    """The rounding error in the DC rows' part of the Lagrangian's gradient.
+
+    Where a row's gradient is 0 but for rounding, a huge multiplier could make that
+    error cancel any slope.
+    """
+    total = np.zeros(len(pieces.x))
+    for constraint, weight in zip(pieces.problem.constraints, weights, strict=True):
+        for part in (constraint.penalty.g_rest, constraint.penalty.h_rest):
+            if not all(atom.polyhedral for atom in atoms_in(part)):
+                total += pieces.point.sensitivity(part, weight)
+    return ROUNDED_SLOPE * np.where(np.isfinite(total), total, 0.0)
+
+
 class Conditions:
     """Tests multipliers at a feasible x."""
 
@@ -100,23 +114,10 @@ class Conditions:
         if linear.any() or curved.any() or nonconvex.any():
             residual = max(residual, self._slackness(linear, curved, weights[1:]))
         if nonconvex.any():
-            doubt = self.scales.residual(self._rounding(weights[1:]), of_loss)
+            doubt = self.scales.residual(rounding_in_rows(pieces, weights[1:]), of_loss)
             residual = max(residual, doubt if doubt > FEASIBLE else 0.0)
         rows = np.concatenate([linear, curved, nonconvex])
         return Test(residual, descent, self._duals(rows, gradient, rise, fall))
-
-    def _rounding(self, weights: list[Array]) -> Array:
-        """The rounding error in the DC rows' part of the Lagrangian's gradient.
-
-        Where a row's gradient is 0 but for rounding, a huge multiplier could make that
-        error cancel any slope.
-        """
-        total = np.zeros(len(self.x))
-        for constraint, weight in zip(self.problem.constraints, weights, strict=True):
-            for part in (constraint.penalty.g_rest, constraint.penalty.h_rest):
-                if not all(atom.polyhedral for atom in atoms_in(part)):
-                    total += self.point.sensitivity(part, weight)
-        return ROUNDED_SLOPE * np.where(np.isfinite(total), total, 0.0)
 
     def _slackness(self, linear: Array, curved: Array, nonconvex: list[Array]) -> float:
         """The share of the objective that rests on the tolerance of the constraints."""
