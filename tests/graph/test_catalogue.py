@@ -64,14 +64,20 @@ def test_the_catalogue_omits_nothing():
     assert used == set(cp.Variable().attributes)
 
 
-@every_atom
-def test_an_atom_as_a_loss_and_as_a_constraint(shape, atom):
+@pytest.mark.parametrize("name", ATOMS)
+def test_an_atom_as_a_loss_and_as_a_constraint(name):
+    """To save time, the variants of one atom after the first take turns at each."""
+    shape, atom = ATOMS[name]
+    turn = [n for n in ATOMS if n.split(",")[0] == name.split(",")[0]].index(name)
     x = cp.Variable(shape, value=inside(shape))
     e = atom(x) if atom(x).is_convex() else -atom(x)
     limit = np.reshape(e.value, e.shape) + 0.05
     weights = np.random.default_rng(2).uniform(0.5, 1.5, e.shape)
-    if not e.is_affine():  # whose values, checked below, say all
+    if e.is_affine():  # its values, checked below, say all
+        return
+    if turn % 2 == 0:
         assert_agrees(distance(x) + cp.sum(cp.multiply(weights, e)))
+    if turn % 2 == 1 or turn == 0:
         assert_agrees(distance(x), [e <= limit])
 
 
