@@ -37,7 +37,7 @@ def unweighted_starts(work: Workspace, x: Array) -> Iterator[Array]:
         u -= np.nan_to_num(slope / (loss.curvature(u).diagonal + ridge)).clip(-1, 1)
 
     # Forward selection goes on past the count, and the least useful then go again.
-    fixed, count = nonzeros(~is_penalised), np.count_nonzero(x[is_penalised])
+    fixed, count = nonzeros(~is_penalised), len(nonzeros(x[is_penalised]))
     support, data = fixed, np.c_[X, u - offset]
     for _ in range(min(2 * count + 2, rows - len(fixed) - 1)):
         Q = np.linalg.qr(X[:, support])[0]
