@@ -332,6 +332,7 @@ class Result(Located):
             Status.STALLED: "Rounding error keeps it open. Look for nearly collinear "
             "columns, add a ridge term or bounds, or raise gap.",
             Status.TIME_LIMIT: "Raise time_limit or gap.",
+            Status.INTERRUPTED: "A new solve can start from this point, not its bound.",
         }.get(self.status, self.status.advice)
         return f"The gap to the bound is {self.bounds.gap:.2g}. {remedy}"
 
