@@ -94,7 +94,7 @@ class Conditions:
             gradient = gradient + linear @ region.A
         if curved.any():
             gradient = gradient + self._pull(region.curved, curved, chosen)
-        rise, fall = np.zeros((2, len(self.x)))
+        rise, fall, of_penalty = np.zeros((3, len(self.x)))
         for k, (part, weight) in enumerate(zip(pieces.parts, weights, strict=True)):
             if not weight.any():
                 continue
@@ -105,6 +105,7 @@ class Conditions:
             rest = self._pull(part.penalty.g_rest, weight, chosen)
             rise = rise + (_weighted(weight, up) + rest)
             fall = fall + (_weighted(weight, down) - rest)
+            of_penalty = of_penalty if k else np.maximum(np.abs(rise), np.abs(fall))
 
         bounds = region.lower, region.upper
         descent = axis_descent(self.x, gradient, (rise, fall), bounds)
@@ -114,7 +115,10 @@ class Conditions:
         if linear.any() or curved.any() or nonconvex.any():
             residual = max(residual, self._slackness(linear, curved, weights[1:]))
         if nonconvex.any():
-            doubt = self.scales.residual(rounding_in_rows(pieces, weights[1:]), of_loss)
+            error = rounding_in_rows(pieces, weights[1:])
+            if np.count_nonzero(nonconvex) == 1:  # it hides no more slope than there is
+                error = np.minimum(error, np.abs(gradient) + of_penalty)
+            doubt = self.scales.residual(error, of_loss)
             residual = max(residual, doubt if doubt > FEASIBLE else 0.0)
         rows = np.concatenate([linear, curved, nonconvex])
         return Test(residual, descent, self._duals(rows, gradient, rise, fall))

@@ -27,6 +27,7 @@ def seems_global(work: Workspace, x: Array) -> bool:
     problem, smooth = work.problem, work.smooth
     is_plain = problem.region.is_polyhedron and not problem.constraints
     is_plain &= problem.size <= _MOST_ENTRIES and not problem.penalty.h_rest.blocks
+    is_plain &= not problem.penalty.separable.is_kinked  # a grid would miss the kink
     if not (is_plain and smooth and smooth.is_quadratic):
         return False
     guess = guess_multipliers(Rates(work, ActivePieces(problem, x)))

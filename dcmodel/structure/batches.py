@@ -74,7 +74,7 @@ def batched(constraints: Sequence[cp.Constraint]) -> list[Batch]:
         key: Hashable = len(forms)  # a form of its own
         if len(constraints) > _FEW and type(constraint) in (Equality, Inequality):
             with suppress(_Irregular):
-                key = type(constraint), _form(constraint.expr)
+                key = _form(constraint.expr), isinstance(constraint, Equality)
         forms[key].append(constraint)
     found = []
     for members in forms.values():

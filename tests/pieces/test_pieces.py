@@ -200,6 +200,6 @@ def test_a_piece_has_a_slope_for_each_variable():
 
 
 def test_an_atom_with_no_rule_is_refused_by_name():
-    W = cp.Variable((2, 2))
-    with pytest.raises(dc.ModelError, match="sigma_max"):
-        dc.Model(cp.sum_squares(W), -cp.sigma_max(W))
+    W = cp.Variable((2, 2), PSD=True)
+    with pytest.raises(dc.ModelError, match="quantum_rel_entr"):
+        dc.Model(cp.sum_squares(W), -cp.quantum_rel_entr(W, np.eye(2)))
