@@ -14,6 +14,7 @@ from dcmodel.descent.loop import Descent
 from dcmodel.descent.steps import Step
 from dcmodel.errors import InfeasibleError
 from dcmodel.pieces.active import ActivePieces
+from dcmodel.pieces.frame import Frame
 from dcmodel.pieces.scaled import balance
 from dcmodel.problem.problem import Problem
 from dcmodel.search.smooth import SmoothProgram
@@ -45,7 +46,8 @@ def feasible_start(
         ):
             if _will_do(descent, y):
                 return y
-            met.append(y)
+            if problem.region.contains(problem.at(y)):
+                met.append(y)
     raise InfeasibleError(_report(problem, declaration, met))
 
 
@@ -61,12 +63,19 @@ def _attempts(descent: Descent, x: Array, is_given: bool) -> Iterator[Array | No
         yield _stepped(descent, x)
     if any(favours_zeros):
         yield from _by_heavier_penalties(descent, x)
-    elastic = Elastic()
+    elastic, frame = Elastic(), Frame.about(problem, x)
+
+    def drawn() -> Array:
+        point = random_point(problem, descent.rng)
+        far = np.flatnonzero(frame.origin)  # where W is a small set far from 0
+        point[far] = x[far] + frame.units[far] * descent.rng.standard_normal(len(far))
+        return point
+
     for attempt in range(_RANDOM_STARTS if problem.constraints else 0):
         if attempt == 1 and (program := SmoothProgram.of(descent.work)):
             for _ in range(_RANDOM_STARTS):
-                yield program.minimum(random_point(problem, descent.rng))
-        piece = ActivePieces(problem, random_point(problem, descent.rng)).steepest()
+                yield program.minimum(drawn())
+        piece = ActivePieces(problem, drawn()).steepest()
         descent.subproblems += 1
         try:
             yield elastic.minimise(descent.work, piece)
