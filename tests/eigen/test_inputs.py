@@ -180,7 +180,7 @@ def test_an_uncertified_vector_comes_with_a_warning(pencil):
         dc.ConvergenceWarning, match="not certified at lam = 1"
     ) as caught:
         dc.sparse_eigen(*pencil(0, 6), lam=1, tol=1e-30)
-    assert caught[0].filename == __file__
+    assert caught.pop(dc.ConvergenceWarning).filename == __file__
 
 
 @pytest.mark.parametrize(
