@@ -64,7 +64,7 @@ class Envelope:
     def rows(self, lower: Array, upper: Array) -> Rows:
         """sign * t <= slope @ a + limit."""
         atom, (low, high) = self.atom, self._box(lower, upper)
-        is_open = np.isinf([lower[self.inputs], upper[self.inputs]])
+        is_open = np.isinf(np.stack([lower[self.inputs], upper[self.inputs]]))
         if atom.width == 1:  # the secant, which one far end leaves as an asymptote
             ends = atom.sign * atom.value(low), atom.sign * atom.value(high)
             slope = np.where(

@@ -109,7 +109,7 @@ class SmoothProblem:
 
     @cached_property
     def is_unconstrained(self) -> bool:
-        return not len(self.b) and bool(np.isinf([self.lower, self.upper]).all())
+        return not len(self.b) and bool(np.isinf(np.r_[self.lower, self.upper]).all())
 
     @property
     def least(self) -> float:

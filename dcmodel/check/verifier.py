@@ -1,6 +1,7 @@
 """From a witness to a verdict. No other code says `stationary` or `improvable`."""
 
 from functools import cached_property
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class Verifier:
     @cached_property
     def is_feasible(self) -> bool:
         """Does it meet every constraint, within the objective's domain?"""
-        return self.problem.is_feasible(self.x) and np.isfinite(self.conditions.value)
+        return self.problem.is_feasible(self.x) and isfinite(self.conditions.value)
 
     @cached_property
     def relaxed(self) -> Verifier | None:

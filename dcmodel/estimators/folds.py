@@ -148,8 +148,8 @@ def _partial_losses(
     parts = train, test
     y, size = np.concat([part.y for part in parts]), len(train.y)
     weights = (
-        np.concat([p.weights for p in parts])
-        if train.weights is not None
+        np.concat([train.weights, test.weights])
+        if train.weights is not None and test.weights is not None
         else np.ones(len(y))
     )
     scores = np.hstack([_predictors(part, fits) for part in parts])

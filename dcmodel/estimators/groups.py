@@ -90,7 +90,7 @@ def _factors(
         raise ModelError("penalty_factor must hold numbers >= 0.")
     _, first = np.unique(label, return_index=True)
     if len(odd := np.flatnonzero(factor != factor[first][label])):
-        name = {j: name for name, j in places.items()}
+        name: dict[Any, Any] = {j: name for name, j in places.items()}
         raise ModelError(
             f"penalty_factor differs between the columns {name[odd[0]]!r} and "
             f"{name[first[label[odd[0]]]]!r}, which are in one group."

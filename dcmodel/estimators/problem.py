@@ -101,8 +101,11 @@ class Problem:
             loss = loss + estimator.ridge / 2 * cp.sum_squares(self.standardised)
         self.is_grouped = bool(classes) or not groups.are_single
         # Without groups or factors, a user's penalty may pick out entries by place.
-        self.is_plain = not self.is_grouped and (groups.factor == 1).all()
-        self.is_plain &= callable(estimator.penalty) or (self.factor > 0)[~idle].all()
+        self.is_plain = bool(
+            not self.is_grouped
+            and (groups.factor == 1).all()
+            and (callable(estimator.penalty) or (self.factor > 0)[~idle].all())
+        )
         penalty = self._penalty(names.penalty(estimator))
         own = user_constraints(estimator, w)
         self.pinned = _pins(w, np.flatnonzero(idle), own)

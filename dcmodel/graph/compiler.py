@@ -355,7 +355,7 @@ def _weighted_rows(mean: cp.GeoMean) -> tuple[Array, tuple[Any, ...]]:
     """`_rows` and the positive weights, which cvxpy lists in Fortran order."""
     positions, (given, *_) = positions_of(mean.args[0]), mean.get_data()
     axes = np.arange(positions.ndim) if mean.axis is None else np.atleast_1d(mean.axis)
-    rows = np.moveaxis(positions, axes[::-1], range(-len(axes), 0))
+    rows = np.moveaxis(positions, axes[::-1].tolist(), range(-len(axes), 0))
     rows = rows.reshape(mean.size, -1)[:, slice(None) if given is None else given > 0]
     return rows[:, np.flatnonzero(mean.w)], tuple(filter(None, mean.w))
 

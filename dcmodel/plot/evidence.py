@@ -38,7 +38,7 @@ def certificate(model: BaseModel, point: Any, *, ax: Axes | None = None) -> Axes
     pieces = probe.pieces(point, 0.0, _PIECES, found.direction) if feasible else []
     reached = np.array([probe.minimum(piece)[1] for piece in pieces])
     gains = probe.sense * (model.objective(point) - reached)
-    longest = gains[np.isfinite(gains)].max(initial=0.0)
+    longest = float(gains[np.isfinite(gains)].max(initial=0.0))
     # Rounding must not be magnified into a bar.
     noise = np.inf if found.verdict == Verdict.STATIONARY else 1e-6 * longest
     gains[gains <= noise] = 0.0

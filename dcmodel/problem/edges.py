@@ -58,7 +58,8 @@ def read_edges(penalty: Penalty, size: int) -> Edges | None:
     parts = np.split(edges, np.cumsum([atom.size for atom in pairs])[:-1])
     places = {a: (part, pairs[a][1]) for a, part in zip(pairs, parts, strict=True)}
     split = _OnEdges(len(keys), places).split(penalty.g_rest, penalty.h_rest, False)
-    return Edges(*np.divmod(keys, size), split, places)
+    tails, heads = np.divmod(keys, size)
+    return Edges(tails, heads, split, places)
 
 
 def _pairs(rows: Linear, size: int) -> tuple[Array, Array] | None:

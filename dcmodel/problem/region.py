@@ -155,7 +155,7 @@ def _sorted_constraints(
     """Affine rows, convex rows, and other cones."""
     linear, curved, cones, count = list[_Rows](), list[_Rows](), [], 0
     for given in constraints:
-        origin = np.array(-1)
+        origin: Array = np.array(-1)
         if isinstance(given, PLAIN):
             origin, count = count + np.arange(given.size), count + given.size
         for constraint in as_inequalities(given):

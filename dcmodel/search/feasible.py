@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ def feasible_start(
 
 
 def _will_do(descent: Descent, x: Array) -> bool:
-    return descent.work.problem.is_feasible(x) and np.isfinite(descent.work.value(x))
+    return descent.work.problem.is_feasible(x) and isfinite(descent.work.value(x))
 
 
 def _attempts(descent: Descent, x: Array, is_given: bool) -> Iterator[Array | None]:

@@ -64,7 +64,7 @@ class Dual:
 
     def _new(self, sizes: Array) -> Array:
         own = self._used + np.arange(len(sizes))
-        self.sizes[own], self._used = np.where(sizes > 0, sizes, 1.0), own[-1] + 1
+        self.sizes[own], self._used = np.where(sizes > 0, sizes, 1.0), int(own[-1]) + 1
         return own
 
     def _multiply(self, function: Linear, seed: Matrix) -> None:
